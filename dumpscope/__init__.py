@@ -1,0 +1,27 @@
+"""dumpscope: where did the memory go, why, and what do I change?
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from dumpscope.api import Report, analyze
+
+__all__ = ["DumpscopeError", "Report", "__version__", "analyze"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports the analysis on first use, so that `dumpscope --help` does not wait for pandas."""
+    if name not in __all__:
+        raise AttributeError(f"module 'dumpscope' has no attribute {name!r}")
+    from dumpscope import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

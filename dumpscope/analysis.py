@@ -1,0 +1,115 @@
+"""The pipeline: from an input to its Report."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dumpscope.findings import find_causes
+from dumpscope.ingest import STANDARD_INPUT, read_input
+from dumpscope.ingest.residency import add_residency
+from dumpscope.model.dump import Dump, Process
+from dumpscope.model.progress import Progress, silent
+from dumpscope.model.ranges import hex_address
+from dumpscope.model.regions import REPORTED_COLUMNS
+from dumpscope.model.report import Heaps, ModuleReport, ProcessReport, Report, Source
+from dumpscope.model.stacks import Frame, ThreadReport
+from dumpscope.model.sweep import build_ledger, mark_heaps
+from dumpscope.model.text import clean_name
+from dumpscope.model.version import VERSION
+from dumpscope.passes.address_space import free_address_space
+from dumpscope.passes.classify import classify
+from dumpscope.passes.cpython import CPythonResult, read_cpython
+from dumpscope.passes.dotnet import read_dotnet
+from dumpscope.passes.gaps import input_gaps
+from dumpscope.passes.glibc import name_pinners, read_glibc
+from dumpscope.passes.options import Options
+from dumpscope.passes.retention import find_holders
+from dumpscope.passes.runner import PassRunner
+
+
+def analyze_input(
+    path: str | Path,
+    options: Options,
+    *,
+    smaps: str | Path | None = None,
+    name: str | None = None,
+    progress: Progress = silent,
+) -> Report:
+    name = name or input_name(path)
+    dump = read_input(path, name, progress)
+    if smaps is not None:
+        add_residency(dump, read_input(smaps, input_name(smaps), progress), input_name(smaps))
+    return dump if isinstance(dump, Report) else _analyze_dump(dump, name, options, progress)
+
+
+def input_name(path: str | Path) -> str:
+    return "stdin" if path == STANDARD_INPUT else clean_name(os.path.basename(os.path.abspath(path)) or str(path))
+
+
+def _analyze_dump(dump: Dump, name: str, options: Options, progress: Progress) -> Report:
+    runners = [PassRunner(progress) for _ in dump.processes]
+    processes = [_analyze_process(each, options, run) for each, run in zip(dump.processes, runners, strict=True)]
+    source = Source(
+        name,
+        dump.format,
+        VERSION,
+        includes_contents=options.include_contents,
+        warnings=list(dict.fromkeys(dump.warnings + [text for run in runners for text in run.warnings])),
+        gaps=list(dict.fromkeys(dump.gaps + [gap for run in runners for gap in run.gaps])),
+        writer=dump.writer,
+        time=datetime.fromtimestamp(dump.time, UTC).isoformat() if dump.time else None,
+    )
+    report = Report(source=source, machine=dump.machine, processes=processes)
+    report.findings = find_causes(report)
+    return report
+
+
+def _analyze_process(process: Process, options: Options, run: PassRunner) -> ProcessReport:
+    process.regions = classify(process)
+    run.gaps += input_gaps(process)
+    glibc = run("malloc heap", read_glibc, process)
+    python = run("Python heap", read_cpython, process, glibc.allocations if glibc else None, options)
+    dotnet = run(".NET heap", read_dotnet, process, options)
+    if glibc and python and python.type_names:
+        run("types that pin the malloc heap", name_pinners, glibc, python.type_names)
+    graphs = [heap.graph for heap in (python, dotnet) if heap and heap.graph]
+    holders = run("holders", find_holders, process, glibc, graphs, options)
+
+    run.progress("Adding up", None)
+    regions = run.with_owners(process.regions)
+    stated = process.stated_heaps
+    return ProcessReport(
+        pid=process.pid,
+        name=process.name,
+        parent_pid=process.parent_pid,
+        os=process.os,
+        arch=process.arch,
+        totals=process.totals,
+        ledger=build_ledger(regions, process.footprint, run.claims, process.stated_parts),
+        crash=process.crash,
+        heaps=Heaps(
+            glibc=glibc.summary if glibc else stated.glibc,
+            cpython=python.summary if python else None,
+            dotnet=dotnet.summary if dotnet else stated.dotnet,
+        ),
+        holders=holders.summary if holders else None,
+        free_address_space=free_address_space(process),
+        threads=_threads(process, python),
+        modules=[ModuleReport(m.name, m.path, hex_address(m.base), m.size, m.id) for m in process.modules],
+        regions=mark_heaps(regions, process.footprint, run.claims)[list(REPORTED_COLUMNS)],
+    )
+
+
+def _threads(process: Process, python: CPythonResult | None) -> list[ThreadReport]:
+    threads = []
+    for thread in process.threads:
+        report = ThreadReport(thread.id, thread.name)
+        if thread.pc is not None:
+            module = process.module_at(thread.pc)
+            offset = hex_address(thread.pc - module.base) if module else None
+            report.frames = [Frame(hex_address(thread.pc), module.name if module else None, offset, trust="context")]
+        if python and python.frames:
+            report.python_frames = python.frames.get(thread.id, [])
+            report.holds_gil = python.gil_holder == thread.id
+        threads.append(report)
+    return threads

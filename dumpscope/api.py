@@ -1,0 +1,34 @@
+"""The public functions and classes."""
+
+from os import PathLike
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from dumpscope.analysis import analyze_input
+from dumpscope.model import report as report_model
+from dumpscope.model.serialize import to_json
+from dumpscope.passes.options import make_options
+
+StrPath = str | PathLike[str]
+
+
+class Report(report_model.Report, kw_only=True, eq=False):
+    """The result of an analysis. `processes[i].regions` is a pandas DataFrame."""
+
+    def to_json(self) -> str:
+        return to_json(self).decode()
+
+    def to_html(self) -> str:
+        """One page that works offline."""
+        from dumpscope.render.html import report_page
+
+        return report_page(self)
+
+
+def analyze(
+    path: StrPath, *, smaps: StrPath | None = None, binaries: StrPath | None = None, include_contents: bool = False
+) -> Report:
+    """Analyzes a dump, or opens a saved report. Raises DumpscopeError for an input that cannot be used."""
+    options = make_options(Path(binaries) if binaries else None, include_contents)
+    return Report(**asdict(analyze_input(Path(path), options, smaps=Path(smaps) if smaps else None)))

@@ -1,0 +1,28 @@
+"""What to tell someone whose file is not one of our inputs."""
+
+WHAT_WE_READ = (
+    "dumpscope reads Linux cores, minidumps, /proc files (maps, smaps, smaps_rollup, status) and its own reports"
+)
+
+_BY_MAGIC: dict[tuple[bytes, ...], str] = {
+    (b"\x7fELF",): "it is a program or library, not a core dump. To dump a running process: gcore PID",
+    (b"MZ",): "it is a Windows program or library, not a dump. To dump a running process: procdump -ma PID",
+    (b"PAGEDU64", b"PAGEDUMP"): (
+        "it is a Windows kernel dump, which only WinDbg reads. To dump one process: procdump -ma PID"
+    ),
+    (b"KDUMP   ", b"makedumpfile"): "it is a Linux kernel dump: open it with crash or drgn. For one process: gcore PID",
+    (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"): "it is a macOS program or core. From macOS, give a minidump instead",
+    (b"JAVA PROFILE",): "it is a Java heap dump: open it with Eclipse MAT. For the JVM's native memory: gcore PID",
+    (b"ProblemType:",): "it is an Apport report. Run apport-unpack FILE FOLDER, then analyze FOLDER/CoreDump",
+    (b"7z\xbc\xaf", b"Rar!", b"MSCF"): "it is an archive. Unpack it, and give the dump inside",
+    (b"version https://git-lfs",): "it is a Git LFS pointer. Fetch the real file with git lfs pull",
+}
+
+
+def explain_unknown(head: bytes) -> str:
+    if not head.strip():
+        return "it is empty. If a crash should have written it, check ulimit -c and the free disk space."
+    for magics, explanation in _BY_MAGIC.items():
+        if head.startswith(magics):
+            return explanation
+    return f"its format is not recognized. {WHAT_WE_READ}."

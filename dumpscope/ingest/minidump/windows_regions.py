@@ -1,0 +1,59 @@
+"""The region table of a Windows process, from its MemoryInfoList."""
+
+import numpy as np
+import pandas as pd
+
+from dumpscope.ingest.minidump.container import Container, Stream
+from dumpscope.model.dump import Module
+from dumpscope.model.regions import check_region_count, region_table
+from dumpscope.model.windows import COPY_ON_WRITE, PAGE_GUARD, WRITABLE
+
+MEM_COMMIT, MEM_RESERVE = 0x1000, 0x2000
+MEM_PRIVATE, MEM_MAPPED, MEM_IMAGE = 0x20000, 0x40000, 0x1000000
+BACKING = {MEM_PRIVATE: "anonymous", MEM_MAPPED: "file", MEM_IMAGE: "image"}
+PERMISSIONS = {0x02: "r--", 0x04: "rw-", 0x08: "rw-", 0x10: "--x", 0x20: "r-x", 0x40: "rwx", 0x80: "rwx"}
+ROW_FIELDS = {
+    "start": ("<u8", 0),
+    "allocation_base": ("<u8", 8),
+    "size": ("<u8", 24),
+    "state": ("<u4", 32),
+    "protection": ("<u4", 36),
+    "type": ("<u4", 40),
+}
+
+
+def windows_regions(container: Container, modules: list[Module], address_mask: int) -> pd.DataFrame | None:
+    header_size, row_size, count = container.fields(Stream.MEMORY_INFO, "<IIQ") or (0, 0, 0)
+    data = container.stream(Stream.MEMORY_INFO)[header_size:]
+    if not 48 <= row_size <= len(data):
+        return None
+    check_region_count(min(count, len(data) // row_size))
+    formats, offsets = zip(*ROW_FIELDS.values(), strict=True)
+    layout = np.dtype({"names": list(ROW_FIELDS), "formats": formats, "offsets": offsets, "itemsize": row_size})
+    rows = np.frombuffer(data, layout, min(count, len(data) // row_size))
+    rows = rows[np.isin(rows["state"], (MEM_COMMIT, MEM_RESERVE))]
+
+    committed = rows["state"] == MEM_COMMIT
+    protection, kind = np.where(committed, rows["protection"], 0), rows["type"]
+    # A copy-on-write view is charged in full when it is mapped. Read-only images and shared views cost nothing.
+    charged = (kind == MEM_PRIVATE) | (protection & np.where(kind == MEM_IMAGE, WRITABLE, COPY_ON_WRITE) != 0)
+    bases = rows["allocation_base"] & np.uint64(address_mask)
+    paths = {module.base: module.path for module in modules}
+    return region_table(
+        {
+            "start": rows["start"] & np.uint64(address_mask),
+            "size": rows["size"],
+            "perms": list(map(_permissions, protection.tolist(), kind.tolist())),
+            "path": [paths.get(base) for base in bases.tolist()],
+            "committed": rows["size"] * committed,
+            "commit_charge": rows["size"] * (committed & charged),
+            "backing": [BACKING.get(each) for each in kind.tolist()],
+            "allocation_base": bases,
+            "protection": protection,
+        }
+    )
+
+
+def _permissions(protection: int, kind: int) -> str:
+    access = "---" if protection & PAGE_GUARD else PERMISSIONS.get(protection & 0xFF, "---")
+    return access + ("s" if kind == MEM_MAPPED and not protection & COPY_ON_WRITE else "p")

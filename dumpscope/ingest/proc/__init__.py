@@ -1,0 +1,58 @@
+"""Linux's /proc/PID files: one of them, several joined, or a copied folder."""
+
+import re
+from pathlib import Path
+
+from dumpscope.ingest.files import InputFile, decode
+from dumpscope.ingest.proc.parse import MAPPING, parse_mappings, parse_status
+from dumpscope.ingest.proc.process import proc_process
+from dumpscope.model.dump import Dump, Process
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.text import GIB, size
+
+FORMAT = "proc"
+MAX_BYTES = 1 * GIB
+FILE_NAMES = ("smaps", "maps", "smaps_rollup", "status")
+_STATUS = re.compile(r"^[ \t]{0,16}(?:Vm(?:RSS|Size|HWM|Peak):[ \t]*\d|Tgid:)", re.MULTILINE)
+
+
+def recognizes(head: bytes) -> bool:
+    text = "\n" + decode(head)
+    return bool(MAPPING.search(text) or _STATUS.search(text))
+
+
+def read(file: InputFile) -> Dump:
+    warnings: list[str] = []
+    text = decode(file.data[:])
+    start = _STATUS.search(text)
+    status = parse_status(text[max(start.start() - 4096, 0) : start.start() + 4096]) if start else None
+    return Dump(FORMAT, [proc_process(parse_mappings(text), status, warnings)], warnings=warnings)
+
+
+def read_folder(folder: Path) -> Dump:
+    warnings: list[str] = []
+    texts = {name: _read_text(folder / name) for name in FILE_NAMES if (folder / name).is_file()}
+    if not any(texts.values()):
+        raise DumpscopeError(
+            "the folder holds no maps, smaps, smaps_rollup or status with anything in it. Give a dump file, "
+            "or copy those files from /proc/PID with cp."
+        )
+    return Dump(FORMAT, [process_from_files(texts, warnings)], warnings=warnings)
+
+
+def process_from_files(texts: dict[str, str], warnings: list[str]) -> Process:
+    """From the texts of one process's files, by file name."""
+    mappings = parse_mappings(texts.get("smaps") or texts.get("maps", ""))
+    mappings.rollups = parse_mappings(texts.get("smaps_rollup", "")).rollups
+    status = parse_status(texts["status"]) if _STATUS.search(texts.get("status", "")) else None
+    if not (len(mappings.regions) or mappings.rollups or status):
+        raise DumpscopeError("its files are not in the form that /proc gives them. Copy them from /proc/PID with cp.")
+    return proc_process(mappings, status, warnings)
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise DumpscopeError(f"its {path.name} holds more than {size(MAX_BYTES)}, the limit for text")
+    return decode(data)

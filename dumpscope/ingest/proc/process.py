@@ -1,0 +1,70 @@
+"""A Process from what /proc says about it."""
+
+import re
+
+from msgspec.structs import replace
+
+from dumpscope.ingest.linux_modules import modules_from_regions
+from dumpscope.ingest.proc.parse import Mappings, Status, measures
+from dumpscope.model.claims import Label
+from dumpscope.model.dump import Process
+from dumpscope.model.ledger import Part, kind_label
+from dumpscope.model.regions import Kind
+from dumpscope.model.text import counted
+from dumpscope.model.totals import Totals
+
+FILE_PAGES = Label("file-pages", "Programs and mapped files")
+_ARCH_BY_PATH = {
+    "x86_64": re.compile(r"ld-linux-x86-64|ld-musl-x86_64|/x86_64-linux-gnu/ld-|^\[vsyscall\]"),
+    "arm64": re.compile(r"ld-linux-aarch64|ld-musl-aarch64|/aarch64-linux-gnu/ld-"),
+    "x86": re.compile(r"ld-musl-i386|/i386-linux-gnu/ld-|/lib32/ld-linux\.so\.2"),
+    "arm": re.compile(r"ld-linux-armhf|ld-musl-arm|/arm-linux-gnueabi(hf)?/ld-"),
+}
+
+
+def proc_process(mappings: Mappings, status: Status | None, warnings: list[str]) -> Process:
+    """The sums of smaps stand above smaps_rollup, and that above status, whose counters lag."""
+    regions = mappings.regions
+    paths = regions["path"].dropna().unique().tolist()
+    process = Process(os="linux", regions=regions, lists_every_region="[stack]" in paths)
+    process.modules = modules_from_regions(regions, process.memory)
+    process.arch = next((arch for arch, sign in _ARCH_BY_PATH.items() if any(map(sign.search, paths))), None)
+    if status:
+        apply_status(process, status)
+    if mappings.rollups:
+        _apply_rollup(process, mappings.rollups[0])
+    if regions["resident"].notna().any():
+        process.stated_parts.clear()
+    if process.name is None and process.lists_every_region and process.modules:
+        process.name = next((module.name for module in process.modules if ".so" not in module.name), None)
+    if len(regions) and (mappings.incomplete_rows or not process.lists_every_region):
+        warnings.append(
+            f"This is an excerpt of the process's mappings: totals are the sums of its {counted(len(regions), 'row')}."
+        )
+    return process
+
+
+def apply_status(process: Process, status: Status) -> None:
+    found = status.figures
+    process.name, process.pid, process.parent_pid = status.name, status.pid, status.parent_pid
+    process.stated_totals = replace(
+        process.stated_totals,
+        virtual=found.get("VmSize"),
+        resident=found.get("VmRSS"),
+        peak_resident=found.get("VmHWM"),
+        swap=found.get("VmSwap"),
+    )
+    labels = {"RssAnon": kind_label(Kind.ANONYMOUS), "RssFile": FILE_PAGES, "RssShmem": kind_label(Kind.SHARED)}
+    process.stated_parts["resident"] = [Part((label,), found[key]) for key, label in labels.items() if key in found]
+
+
+def _apply_rollup(process: Process, found: dict[str, int]) -> None:
+    known = {name: value for name, value in measures(found).items() if value is not None}
+    process.stated_totals = replace(
+        process.stated_totals, **{name: value for name, value in known.items() if name in Totals.__struct_fields__}
+    )
+    if "resident" in known and "anonymous" in known:
+        process.stated_parts["resident"] = [
+            Part((kind_label(Kind.ANONYMOUS),), known["anonymous"]),
+            Part((Label("file-and-shared-pages", "Files and shared memory"),), known["resident"] - known["anonymous"]),
+        ]

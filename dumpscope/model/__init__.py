@@ -1,0 +1,1 @@
+"""Plain data and the arithmetic on it. Imports nothing else of ours."""

@@ -1,0 +1,65 @@
+"""What a pass returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from dumpscope.model.common import Gap
+from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.regions import Kind
+
+Summary = TypeVar("Summary")
+
+
+class Label(NamedTuple):
+    id: str  # unique among its siblings, and the same in every run: diffs match on it
+    name: str
+
+
+LabelPath = tuple[Label, ...]
+
+
+class Layer(IntEnum):
+    """Outermost first. Anonymous memory that an allocator or a runtime claims counts as heap."""
+
+    MAPPING = 0  # a part of a file: a section
+    ALLOCATOR = 1  # malloc
+    RUNTIME = 2  # pymalloc, the .NET collector
+    TYPE = 3  # objects, buffers, GPU code
+
+
+@dataclass(frozen=True, eq=False)
+class Claims:
+    """Range `i` belongs under `paths[label[i]]`. Ranges are sorted and do not overlap."""
+
+    layer: Layer
+    ranges: Ranges
+    label: Array
+    paths: Sequence[LabelPath]
+
+    @staticmethod
+    def all_of(layer: Layer, ranges: Ranges, *path: Label) -> Claims:
+        return Claims(layer, ranges, np.zeros(len(ranges), np.int8), [path])
+
+
+@dataclass(frozen=True, eq=False)
+class RegionOwner:
+    """Says what whole regions are for. Unlike a claim, it needs no memory and no page-level residency."""
+
+    rows: Array  # a mask over the region table
+    kind: Kind
+    owner: str
+
+
+@dataclass(eq=False)
+class PassResult(Generic[Summary]):
+    summary: Summary
+    claims: list[Claims] = field(default_factory=list)
+    owners: list[RegionOwner] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)

@@ -1,0 +1,72 @@
+"""Sequential loops over arrays: plain Python for small inputs, compiled by numba for large ones."""
+
+from __future__ import annotations
+
+import importlib.util
+import types
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+# Loading numba and its cache takes about as long as this many interpreted steps of a typical loop.
+COMPILE_ABOVE_STEPS = 300_000
+
+
+class HotLoop:
+    """Decorates a function that only does arithmetic on integers and indexes one-dimensional arrays.
+
+    Start it with `run`. It may call other hot loops by their bare names. Interpreted, it sees each array as a
+    memoryview, whose items are Python integers. Compiled, nothing checks its indexes: it must check them itself.
+    """
+
+    numba_is_loaded = False
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def run(self, steps: int, *arguments: Any) -> Any:
+        """`steps` is a rough bound on the work, which decides whether compiling pays."""
+        threshold = COMPILE_ABOVE_STEPS // 10 if HotLoop.numba_is_loaded else COMPILE_ABOVE_STEPS
+        if steps > threshold and importlib.util.find_spec("numba"):
+            return self._compiled(*arguments)
+        return self._interpreted(*map(_as_memoryviews, arguments))
+
+    @cached_property
+    def _interpreted(self) -> Callable[..., Any]:
+        return self._linked_to(lambda callee: callee._interpreted)
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        import numba
+
+        HotLoop.numba_is_loaded = True
+        function = self._linked_to(lambda callee: callee._compiled)
+        try:
+            return numba.njit(cache=True, nogil=True)(function)
+        except RuntimeError:  # neither the package's folder nor the user's cache is writable
+            return numba.njit(nogil=True)(function)
+
+    def _linked_to(self, form: Callable[[HotLoop], Callable[..., Any]]) -> Callable[..., Any]:
+        """A copy of the function that calls the given form of other hot loops."""
+        code, names = self.function.__code__, dict(self.function.__globals__)
+        names.update({name: form(names[name]) for name in code.co_names if isinstance(names.get(name), HotLoop)})
+        return types.FunctionType(code, names, argdefs=self.function.__defaults__)
+
+
+hot_loop = HotLoop
+
+
+def _as_memoryviews(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        # numpy describes an unaligned array in a format that memoryview cannot index.
+        return value.data if value.flags.aligned else value.view(np.uint8).data.cast(value.dtype.char)  # type: ignore[call-overload]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_as_memoryviews, value))
+    return value

@@ -1,0 +1,24 @@
+"""What a runtime's pass tells the retention pass about its objects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dumpscope.model.ranges import Array
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectGraph:
+    """Node `n` refers to `edge_target[edge_start[n]:edge_start[n + 1]]`."""
+
+    runtime: str
+    address: Array  # int64, sorted
+    size: Array  # int64: the node's own bytes, with the buffers that it alone owns
+    type: Array  # int32, an index into `type_names`
+    type_names: list[str]
+    edge_start: Array  # int64, one more than there are nodes
+    edge_target: Array  # int32
+    roots: Array  # int32 nodes, those with the most telling names first
+    # The three functions are called for a few nodes only. Names never hold the program's data.
+    root_name: Callable[[int], str]  # by position in `roots`: "module __main__", "static field", "thread 12"
+    edge_name: Callable[[int, int], str | None]  # (source, target): a variable or attribute, where it has a name
+    text: Callable[[int], str | None]  # a string node's contents, for --include-contents

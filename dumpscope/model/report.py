@@ -1,0 +1,99 @@
+"""The Report: plain data, from which every page and diff is made. Its fields are the JSON format."""
+
+from typing import Literal
+
+import pandas as pd
+from msgspec import Struct, field
+
+from dumpscope.model.common import Address, Gap
+from dumpscope.model.cpython import CPythonHeap
+from dumpscope.model.dotnet import DotnetHeap
+from dumpscope.model.glibc import GlibcHeap
+from dumpscope.model.holders import Holder
+from dumpscope.model.ledger import Ledger
+from dumpscope.model.stacks import Crash, ThreadReport
+from dumpscope.model.totals import Totals
+
+SCHEMA = 1
+Severity = Literal["info", "warning", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+
+
+class Finding(Struct):
+    """A cause. In its texts, commands and code go in `backticks`."""
+
+    id: str
+    severity: Severity
+    pid: int | None
+    bytes: int | None  # what the remedy can win back
+    title: str
+    evidence: list[str]
+    remedy: str | None
+
+
+class Source(Struct):
+    name: str
+    format: str
+    dumpscope_version: str
+    includes_contents: bool = False
+    warnings: list[str] = []
+    gaps: list[Gap] = []
+    writer: str | None = None
+    time: str | None = None  # of the capture, in ISO 8601, where the input records it
+
+
+class Machine(Struct):
+    memory: int | None = None
+    used: int | None = None
+    limit: int | None = None
+    limit_kind: str | None = None
+    limit_used: int | None = None  # what counts against `limit`
+
+
+class Heaps(Struct, omit_defaults=True):
+    glibc: GlibcHeap | None = None
+    cpython: CPythonHeap | None = None
+    dotnet: DotnetHeap | None = None
+
+
+class ModuleReport(Struct):
+    name: str
+    path: str | None = None
+    base: Address | None = None
+    size: int | None = None
+    id: str | None = None
+
+
+class FreeAddressSpace(Struct):
+    """Given for processes with 4 GiB of addresses or less, where they can run out."""
+
+    limit: int | None = None
+    bytes: int | None = None
+    largest: int | None = None
+
+
+class ProcessReport(Struct, kw_only=True, eq=False):
+    pid: int | None = None
+    name: str | None = None
+    parent_pid: int | None = None
+    os: str | None = None
+    arch: str | None = None
+    totals: Totals = field(default_factory=Totals)
+    ledger: Ledger | None = None
+    crash: Crash | None = None
+    heaps: Heaps = field(default_factory=Heaps)
+    holders: list[Holder] | None = None
+    cuda: None = None
+    free_address_space: FreeAddressSpace | None = None
+    threads: list[ThreadReport] = []
+    modules: list[ModuleReport] = []
+    regions: pd.DataFrame
+
+
+class Report(Struct, kw_only=True, eq=False):
+    schema: int = SCHEMA
+    source: Source
+    findings: list[Finding] = []
+    machine: Machine = field(default_factory=Machine)
+    group: None = None
+    processes: list[ProcessReport]

@@ -1,0 +1,49 @@
+"""What an input cannot show, and how to capture one that can."""
+
+from collections.abc import Iterator
+
+from dumpscope.model.common import Gap
+from dumpscope.model.dump import Process
+from dumpscope.model.regions import has_permission, numbers
+
+FULL_LINUX_CAPTURE = "Run `dumpscope snapshot PID --memory`, or take a core with `gcore PID`."
+FULL_WINDOWS_DUMP = "Take a full dump: `procdump -ma PID`, or Task Manager's “Create memory dump file”."
+
+
+def holds_heaps(process: Process) -> bool:
+    """Whether the input has most of the writable private memory, and not just stacks and scraps."""
+    regions = process.regions
+    private = has_permission(regions, "w") & (regions["backing"] != "file").to_numpy()
+    if process.resident_pages is not None or process.truncated:
+        return bool(process.memory)
+    return 2 * int(numbers(regions, "captured")[private].sum()) > int(numbers(regions, "size")[private].sum())
+
+
+def input_gaps(process: Process) -> Iterator[Gap]:
+    per_region = process.regions["resident"].notna().any()
+    if process.truncated:
+        yield Gap(
+            "The memory past the point where the file ends.",
+            "Copy the file again. If it was written short, free disk space"
+            + ("." if process.os == "windows" else ", and raise `ulimit -c` or `ExternalSizeMax` in coredump.conf."),
+        )
+    if process.os == "windows":
+        if not holds_heaps(process):
+            listed = (
+                "What is inside the heaps." if len(process.regions) else "The regions, and what is inside the heaps."
+            )
+            yield Gap(listed, FULL_WINDOWS_DUMP)
+        if not per_region:
+            yield Gap(
+                "Which regions are in RAM: no minidump records that.", "Save the process's map from VMMap as CSV."
+            )
+    elif process.os == "linux":
+        if not holds_heaps(process):
+            yield Gap("What is inside the heaps: used and free chunks, objects, leaks.", FULL_LINUX_CAPTURE)
+        if not per_region:
+            how = "Copy `/proc/PID/smaps` and analyze that."
+            if holds_heaps(process):
+                how = "Copy `/proc/PID/smaps` just before dumping and pass it with `--smaps`."
+            yield Gap("How much of each region is in RAM, shared or swapped out.", how)
+    elif not len(process.regions):
+        yield Gap("The regions and the memory in use: this dump records neither.", "Run `vmmap PID` on the machine.")

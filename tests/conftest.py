@@ -1,0 +1,35 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.tools import CORPUS, need_path
+from tests.support.workloads import Workloads
+
+os.environ["DUMPSCOPE_DEBUG"] = "1"  # an error in a pass fails the test, and does not become a warning
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def workloads(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workloads")
+    yield Workloads(folder)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Other projects' dumps. They are not ours to ship, so they lie beside the checkout."""
+    return need_path(CORPUS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI must run every test, but this one skipped: {report.longrepr}"
+    return report

@@ -1,0 +1,78 @@
+"""Runs our workloads and keeps their dumps, with what each process said about itself."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.tools import ROOT, need_kernel_cores, need_linux, need_program
+
+WORKLOADS = ROOT / "tests" / "workloads"
+C_FLAGS = ("-O1", "-g", "-fno-builtin", "-pthread")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def truth(self):
+        return json.loads((self.folder / "truth.json").read_text())
+
+    @property
+    def kernel(self):
+        return self.folder / "kernel.core"
+
+    @property
+    def gcore(self):
+        return self.folder / "gcore.core"
+
+    @property
+    def proc(self):
+        return self.folder / "proc"
+
+
+class Workloads:
+    """Each distinct request runs once. `cores` is kernel, gcore, both or none."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.built = {}
+        self.runs = {}
+
+    def build(self, source, *flags, compiler="cc"):
+        """Compiles a file of tests/workloads."""
+        key = (source, flags, compiler)
+        if key not in self.built:
+            program = self.folder / f"build-{len(self.built)}" / Path(source).stem
+            program.parent.mkdir(exist_ok=True)
+            subprocess.run([need_program(compiler), *C_FLAGS, WORKLOADS / source, *flags, "-o", program], check=True)
+            self.built[key] = program
+        return self.built[key]
+
+    def capture(self, *command, cores="kernel", coredump_filter=None):
+        """Runs any command that follows the convention in capture.sh."""
+        key = (tuple(map(str, command)), cores, coredump_filter)
+        if key not in self.runs:
+            need_linux()
+            need_program("pmap")
+            if cores in ("kernel", "both"):
+                need_kernel_cores()
+            if cores in ("gcore", "both"):
+                need_program("gcore")
+            name = f"run-{len(self.runs)}"
+            settings = {**os.environ, "CORES": cores, "COREDUMP_FILTER": coredump_filter or ""}
+            subprocess.run(
+                ["bash", WORKLOADS / "capture.sh", self.folder, name, "--", *key[0]], env=settings, check=True
+            )
+            self.runs[key] = Run(self.folder / name)
+        return self.runs[key]
+
+    def glibc_heap(self, *arguments, **options):
+        need_linux()
+        return self.capture(self.build("glibc_heap.c"), *arguments, **options)
+
+    def python(self, script, *arguments, interpreter=sys.executable, **options):
+        return self.capture(interpreter, WORKLOADS / "python" / script, *arguments, **options)
