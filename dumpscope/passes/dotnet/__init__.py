@@ -1,3 +1,5 @@
+"""The .NET collector's heap, read without the debugger's DAC."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -5,6 +7,7 @@ from dumpscope.model.claims import PassResult
 from dumpscope.model.dotnet import DotnetHeap
 from dumpscope.model.dump import Process
 from dumpscope.model.graph import ObjectGraph
+from dumpscope.passes.dotnet.runtime import find_runtime
 from dumpscope.passes.options import Options
 
 
@@ -15,4 +18,9 @@ class DotnetResult(PassResult[DotnetHeap | None]):
 
 def read_dotnet(process: Process, options: Options) -> DotnetResult | None:
     """None where the process is not .NET."""
-    return None
+    runtime = find_runtime(process)
+    if runtime is None:
+        return None
+    from dumpscope.passes.dotnet.heap import read_heap  # other dumps do not pay for importing the rest
+
+    return read_heap(process, runtime, options)

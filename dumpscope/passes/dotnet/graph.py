@@ -1,0 +1,108 @@
+"""The heap as a graph, with roots from static fields, handles and, conservatively, threads."""
+
+import bisect
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from dumpscope.model.dump import Process, Thread
+from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.ranges import Array, Ranges, signed
+from dumpscope.model.regions import region_ranges
+from dumpscope.model.text import MIB, clean_name
+from dumpscope.passes.dotnet import handles as kinds
+from dumpscope.passes.dotnet.handles import Handles
+from dumpscope.passes.dotnet.method_tables import read_references
+from dumpscope.passes.dotnet.names import TypeNames
+from dumpscope.passes.dotnet.references import find_edges, reference_offsets
+from dumpscope.passes.dotnet.statics import static_references
+from dumpscope.passes.dotnet.type_system import ELEMENT_VALUE_TYPE, FIELD_STATIC
+from dumpscope.passes.dotnet.walk import Walk
+
+MAX_STACK_SIZE = 16 * MIB
+MAX_TEXT_LENGTH = 1000
+MAX_ANCESTORS = 64
+ROOT_HANDLES = {
+    "strong handle": (kinds.STRONG, kinds.SIZED_REF, kinds.REF_COUNTED),
+    "pinned handle": (kinds.PINNED, kinds.ASYNC_PINNED),
+}
+_BACKING_FIELD = re.compile(r"<(.+)>k__BackingField")
+
+
+def build_graph(process: Process, walk: Walk, handles: Handles, names: TypeNames, limit: int) -> ObjectGraph | None:
+    edges = find_edges(process.memory, walk, limit)
+    if edges is None:
+        return None
+    groups = [(name, nodes[nodes >= 0]) for name, nodes in _roots(process, walk, handles, names)]
+    ends = list(accumulate(len(nodes) for _, nodes in groups))
+    return ObjectGraph(
+        ".NET",
+        walk.address,
+        walk.size,
+        walk.type,
+        [names.of(table) for table in walk.tables],
+        *edges,
+        roots=np.concatenate([nodes for _, nodes in groups]).astype(np.int32),
+        root_name=lambda position: groups[bisect.bisect_right(ends, position)][0],
+        edge_name=lambda source, target: _field_name(walk, names, source, target),
+        text=lambda node: _text(process, walk, node),
+    )
+
+
+def _roots(process: Process, walk: Walk, handles: Handles, names: TypeNames) -> Iterator[tuple[str, Array]]:
+    """Static fields are also reached through handles to the arrays that store them, but without names."""
+    if names.types:
+        for table, field, value in static_references(names.types, {table.module for table in walk.tables}):
+            yield clean_name(f"static {names.of(table)}.{_as_written(field)}"), walk.find(np.array([signed(value)]))
+    for name, wanted in ROOT_HANDLES.items():
+        yield name, walk.find(handles.targets(*wanted))
+    yield "dependent handle", walk.find(handles.dependent[handles.dependent != 0])
+    regions = region_ranges(process.regions)
+    for thread in process.threads:
+        yield f"thread {thread.id}", np.unique(walk.find(_thread_words(process, regions, thread), interior=True))
+
+
+def _thread_words(process: Process, regions: Ranges, thread: Thread) -> Array:
+    words = [np.array([signed(value) for value in thread.registers.values()], np.int64)]
+    if thread.sp and (row := regions.row_of(thread.sp)) is not None:
+        start = signed(thread.sp) & -process.memory.word_size
+        live = Ranges.span(start, min(int(regions.end[row]) - start, MAX_STACK_SIZE)) & process.memory.stored
+        words += [process.memory.words(low, high - low).astype(np.int64) for low, high in live]
+    return np.concatenate(words)
+
+
+def _field_name(walk: Walk, names: TypeNames, source: int, target: int) -> str | None:
+    types, table = names.types, walk.tables[walk.type[source]]
+    if types is None or table.is_array:
+        return None
+    offsets = reference_offsets(read_references(types.memory, table), int(walk.size[source]), types.width)
+    matches = offsets[types.memory.gather(walk.address[source] + offsets) == walk.address[target]]
+    if not len(matches):
+        return None
+    wanted = int(matches[0]) - types.width  # fields count from after the method table pointer
+    for _ in range(MAX_ANCESTORS):
+        fields = [(field, name) for name, field in types.fields(table) if not field.flags & FIELD_STATIC]
+        if before := [(field.offset, field.element_type, name) for field, name in fields if field.offset <= wanted]:
+            offset, element_type, name = max(before)
+            if offset == wanted or element_type == ELEMENT_VALUE_TYPE:
+                return _as_written(name)
+        if types.definition(table) is None or (parent := types.table(table.parent)) is None:
+            break
+        table = parent
+    return None
+
+
+def _as_written(field: str) -> str:
+    """An auto-property's field goes by the property's name."""
+    found = _BACKING_FIELD.fullmatch(field)
+    return found[1] if found else field
+
+
+def _text(process: Process, walk: Walk, node: int) -> str | None:
+    if not walk.tables[walk.type[node]].is_string:
+        return None
+    length_at = int(walk.address[node]) + process.memory.word_size
+    length = min(process.memory.integer(length_at, 4) or 0, MAX_TEXT_LENGTH)
+    return process.memory.read_some(length_at + 4, 2 * length).decode("utf-16-le", "replace")
