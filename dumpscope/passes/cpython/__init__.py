@@ -1,3 +1,5 @@
+"""CPython's heap and stacks, for 64-bit builds of 3.8 to 3.14."""
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,6 +10,7 @@ from dumpscope.model.dump import Process
 from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.ranges import Array
 from dumpscope.model.stacks import PythonFrame
+from dumpscope.passes.cpython.detect import find_build, is_pypy
 from dumpscope.passes.options import Options
 
 
@@ -22,4 +25,14 @@ class CPythonResult(PassResult[CPythonHeap | None]):
 
 def read_cpython(process: Process, allocations: Allocations | None, options: Options) -> CPythonResult | None:
     """None where the process is not Python."""
-    return None
+    if not process.memory:
+        return None
+    if is_pypy(process):
+        return CPythonResult(None, warnings=["This is PyPy, whose objects and stacks dumpscope cannot read."])
+    build = find_build(process)
+    if build is None:
+        return None
+    # Imported here, so that other programs' dumps do not pay for it.
+    from dumpscope.passes.cpython.walk import walk
+
+    return walk(process, build, allocations, options.binaries)

@@ -1,0 +1,27 @@
+#!/bin/bash
+# Installs the interpreters that tests/cpython dumps. With "all", those of the slow tests too.
+set -euo pipefail
+tools=${DUMPSCOPE_TEST_TOOLS:-/var/tmp/dumpscope-tools}
+
+install_python() {
+    local prefix=$tools/python-$1
+    shift
+    [ -x "$prefix/bin/python" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$@"
+}
+
+versions="3.8 3.12 3.14"
+if [ "${1:-}" = all ]; then
+    versions="$versions 3.9 3.10 3.11 3.13"
+    install_python 3.7 python=3.7
+    install_python 3.14.0 'python=3.14.0=*_cp314'
+    install_python 3.14t python-freethreading=3.14
+fi
+for version in $versions; do
+    install_python "$version" "python=$version" numpy 'libblas=*=*netlib' # the smallest BLAS
+done
+
+# Debian's interpreter is static, stripped and not position-independent. jemalloc hides malloc's blocks.
+if ! dpkg -s python3 libjemalloc2 > /dev/null 2>&1; then
+    apt-get update -q
+    apt-get install -q -y --no-install-recommends python3 libjemalloc2
+fi

@@ -1,0 +1,129 @@
+"""Each thread's Python frames."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dumpscope.model.dump import Process
+from dumpscope.model.stacks import PythonFrame
+from dumpscope.model.text import clean_name, clean_path
+from dumpscope.passes.cpython import layout as at
+from dumpscope.passes.cpython.lines import line_at
+from dumpscope.passes.cpython.reader import Reader
+
+MOST_FRAMES = 2000  # of one thread: twice the default recursion limit
+MOST_FRAMES_IN_ALL = 200_000
+_FIRST_ENTRY_FRAME_OWNER = 3
+_LONGEST_LINE_TABLE = 1 << 22
+_PTHREAD_BYTES = 1024
+
+
+class Code(NamedTuple):
+    name: str
+    file: str
+    first_line: int
+    line_table: bytes | None
+
+
+class Frame(NamedTuple):
+    address: int
+    code_address: int
+    described: PythonFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    state: int
+    thread: int | None  # the operating system's id
+    frames: list[Frame]  # innermost first
+
+
+def read_stacks(process: Process, reader: Reader, thread_states: list[int]) -> list[Stack]:
+    @cache
+    def code_at(address: int) -> Code | None:
+        return _read_code(reader, address)
+
+    @cache
+    def describe(address: int, offset: int) -> PythonFrame | None:
+        code = code_at(address)
+        if code is None:
+            return None
+        table = code.line_table
+        line = None if table is None else line_at(reader.layout.minor, table, code.first_line, offset)
+        return PythonFrame(code.name, code.file, line)
+
+    by_pointer = {thread.thread_pointer: thread.id for thread in process.threads if thread.thread_pointer}
+    ids = {thread.id for thread in process.threads}
+    stacks, budget = [], MOST_FRAMES_IN_ALL
+    for state in thread_states:
+        frames = []
+        for address, code, offset in _walk(reader, state, min(MOST_FRAMES, budget)):
+            described = describe(code, offset)
+            if described is None:
+                break
+            frames.append(Frame(address, code, described))
+        budget -= len(frames)
+        stacks.append(Stack(state, _native_id(process, reader, state, by_pointer, ids), frames))
+    return stacks
+
+
+def local_variables(reader: Reader, frame: Frame) -> list[tuple[int, int]]:
+    """The address of each local's name, and that of its value."""
+    names = reader.tuple_items(reader.word(frame.code_address + reader.layout.code.local_names))
+    values = reader.gather(frame.address + reader.layout.frame.locals + at.WORD * np.arange(len(names))) & ~1
+    return list(zip(names.tolist(), values.tolist(), strict=True))
+
+
+def _walk(reader: Reader, state: int, most: int) -> Iterator[tuple[int, int, int]]:
+    """Each frame's address, its code, and how many bytes into that code it is."""
+    layout, address = reader.layout, state
+    for offset in layout.thread_frame:
+        address = reader.word(address + offset)
+    seen: set[int] = set()
+    while address > 0 and address not in seen and len(seen) < most:
+        seen.add(address)
+        owner = reader.word(address + layout.frame.owner) & 0xFF if layout.frame.owner else 0
+        if owner < _FIRST_ENTRY_FRAME_OWNER:
+            code = reader.word(address + layout.frame.code) & ~1
+            yield address, code, _offset(reader, address, code)
+        address = reader.word(address + layout.frame.previous)
+
+
+def _offset(reader: Reader, frame: int, code: int) -> int:
+    layout = reader.layout
+    if layout.code.instructions is not None:
+        return reader.word(frame + layout.frame.instruction) - code - layout.code.instructions
+    (last,) = reader.memory.unpack("i", frame + layout.frame.instruction) or (-1,)
+    return 2 * last if layout.minor == 10 else last
+
+
+def _read_code(reader: Reader, address: int) -> Code | None:
+    fields = reader.layout.code
+    name, file = reader.texts(reader.gather(np.array([address + fields.name, address + fields.file])), 4096)
+    if name is None or file is None:
+        return None
+    (first_line,) = reader.memory.unpack("i", address + fields.first_line) or (0,)
+    table = reader.bytes_of(reader.word(address + fields.line_table), _LONGEST_LINE_TABLE)
+    return Code(clean_name(name), clean_path(file), first_line, table)
+
+
+def _native_id(process: Process, reader: Reader, state: int, by_pointer: dict[int, int], ids: set[int]) -> int | None:
+    layout = reader.layout
+    if process.os == "windows":  # an unsigned long is four bytes there, and this one is the system's id
+        return reader.memory.integer(state + layout.thread_id, 4)
+    pthread = reader.word(state + layout.thread_id)
+    if pthread in by_pointer:
+        return by_pointer[pthread]
+    # After a fork, some releases keep the parent's id here, so it must be one of the dump's.
+    stated = reader.word(state + layout.native_thread_id) if layout.native_thread_id else None
+    if stated in ids:
+        return stated
+    # The C library's record of a thread holds its id.
+    fields = reader.gather(pthread + np.arange(0, _PTHREAD_BYTES, 4), np.int32)
+    matches = ids.intersection(fields.tolist())
+    if len(matches) > 1:  # older C libraries keep the process's id there too
+        matches -= {process.pid}
+    return matches.pop() if len(matches) == 1 else None if ids else stated

@@ -1,0 +1,156 @@
+"""The objects as a graph, from which the retention pass tells who holds the memory.
+
+An object's storage and its `__dict__` are part of its node, so that a path reads as the program spells it.
+"""
+
+import numpy as np
+
+from dumpscope.model.compiled import hot_loop
+from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.ranges import Array
+from dumpscope.model.text import clean_name
+from dumpscope.passes.cpython.census import objects_in
+from dumpscope.passes.cpython.frames import Stack, local_variables
+from dumpscope.passes.cpython.heap import Heap
+from dumpscope.passes.cpython.labels import attribute_name
+from dumpscope.passes.cpython.loops import block_before
+from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, instance_dicts, references
+from dumpscope.passes.cpython.types import Objects, Shape
+
+_NATIVE_ROOT = "native code"
+
+
+def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> ObjectGraph:
+    reader, types, blocks = heap.reader, heap.types, heap.blocks
+    object_blocks = np.flatnonzero(blocks.type >= 0)
+    objects = objects_in(blocks, object_blocks)
+    holder = _namespace_holders(heap, objects)
+    is_node = holder == np.arange(len(holder))
+    node_of = (np.cumsum(is_node, dtype=np.int32) - 1)[holder]
+    nodes = objects.where(is_node)
+    node_of_block = np.full(len(blocks.start) + 1, -1, np.int32)  # the last row serves blocks with no owner
+    node_of_block[object_blocks] = node_of
+    size = np.bincount(node_of_block[blocks.owner] + 1, blocks.size, len(nodes.address) + 1)[1:].astype(np.int64)
+
+    pairs = [_edges(heap, objects, node_of, first) for first in range(0, len(holder), OBJECTS_PER_STEP)]
+    pairs.append((node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]]))
+    edge_start, edge_target = _by_source(pairs, len(size))
+
+    named = _named_roots(heap, modules, stacks)
+    names: dict[int, str] = {}
+    for row, name in zip(_rows_at(objects.address, np.array(list(named), np.int64)), named.values(), strict=True):
+        if row >= 0:
+            names.setdefault(int(node_of[row]), name)
+    first_roots = np.array(list(names), np.int32)
+    roots = np.r_[first_roots, _native_roots(heap, nodes, edge_start, edge_target, first_roots)].astype(np.int32)
+
+    def edge_name(source: int, target: int) -> str | None:
+        return attribute_name(reader, types, nodes.where(np.array([source])), int(nodes.address[target]))
+
+    def root_name(position: int) -> str:
+        return clean_name(names.get(int(roots[position]), _NATIVE_ROOT))
+
+    def text(node: int) -> str | None:
+        return reader.text(int(nodes.address[node]))
+
+    return ObjectGraph(
+        "cpython",
+        nodes.address,
+        size,
+        nodes.type,
+        types.names,
+        edge_start,
+        edge_target,
+        roots,
+        root_name,
+        edge_name,
+        text,
+    )
+
+
+@hot_loop
+def find_rows(sorted_addresses: Array, wanted: Array, rows: Array) -> None:
+    near = 0
+    for place in range(len(wanted)):
+        row = block_before(sorted_addresses, wanted[place], near)
+        if row >= 0 and sorted_addresses[row] == wanted[place]:
+            rows[place] = near = row
+
+
+@hot_loop
+def sort_edges(source: Array, target: Array, next_place: Array, edge_target: Array) -> None:
+    for edge in range(len(source)):
+        edge_target[next_place[source[edge]]] = target[edge]
+        next_place[source[edge]] += 1
+
+
+@hot_loop
+def mark_reached(edge_start: Array, edge_target: Array, queue: Array, queued: int, reached: Array) -> None:
+    place = 0
+    while place < queued:
+        node, place = queue[place], place + 1
+        for edge in range(edge_start[node], edge_start[node + 1]):
+            if not reached[edge_target[edge]]:
+                reached[edge_target[edge]] = True
+                queue[queued], queued = edge_target[edge], queued + 1
+
+
+def _rows_at(sorted_addresses: Array, wanted: Array) -> Array:
+    """Where each address is among the objects', or -1."""
+    rows = np.full(len(wanted), -1, np.int32)
+    if len(sorted_addresses):
+        find_rows.run(10 * len(wanted), sorted_addresses, wanted, rows)
+    return rows
+
+
+def _namespace_holders(heap: Heap, objects: Objects) -> Array:
+    """For each object: itself or, if it is a `__dict__`, the object whose attributes it holds."""
+    holder = np.arange(len(objects.address), dtype=np.int32)
+    row, address = instance_dicts(heap.reader, heap.types, objects)
+    namespace, shape = _rows_at(objects.address, address), heap.types.shape
+    # An instance of a subclass of dict may be its own `__dict__`, and stays a node.
+    folds = (namespace >= 0) & (shape[objects.type[namespace]] == Shape.DICT) & ~np.isin(namespace, row)
+    holder[namespace[folds]] = row[folds]
+    return holder
+
+
+def _edges(heap: Heap, objects: Objects, node_of: Array, first: int) -> tuple[Array, Array]:
+    row, address = references(heap.reader, heap.types, objects.where(slice(first, first + OBJECTS_PER_STEP)))
+    target = _rows_at(objects.address, address)
+    source, target = node_of[first + row[target >= 0]], node_of[target[target >= 0]]
+    return source[source != target], target[source != target]
+
+
+def _by_source(pairs: list[tuple[Array, Array]], nodes: int) -> tuple[Array, Array]:
+    source, target = map(np.concatenate, zip(*pairs, strict=True))
+    valid = (source >= 0) & (target >= 0)
+    source, target = source[valid], target[valid]
+    edge_start = np.r_[0, np.cumsum(np.bincount(source, minlength=nodes))]
+    edge_target = np.empty(len(source), np.int32)
+    sort_edges.run(len(source), source, target, edge_start.copy(), edge_target)
+    return edge_start, edge_target
+
+
+def _named_roots(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> dict[int, str]:
+    """By address. The program's own module comes first, and a package before its parts."""
+    roots: dict[int, str] = {}
+    for name in sorted(modules, key=lambda name: (name != "__main__", name.count("."))):
+        roots.setdefault(modules[name], f"module {name}")
+    for stack in stacks:
+        for frame in reversed(stack.frames):
+            for variable, value in local_variables(heap.reader, frame):
+                if value not in roots:
+                    roots[value] = (
+                        f"local {heap.reader.identifier(variable) or 'variable'} of {frame.described.function}()"
+                    )
+    return roots
+
+
+def _native_roots(heap: Heap, nodes: Objects, edge_start: Array, edge_target: Array, roots: Array) -> Array:
+    """Objects that no named root reaches, yet that count more references than we found: C code holds them."""
+    reached, queue = np.zeros(len(nodes.address), np.uint8), np.empty(len(nodes.address), np.int32)
+    reached[roots], queue[: len(roots)] = True, roots
+    mark_reached.run(len(edge_target), edge_start, edge_target, queue, len(roots), reached)
+    rest = np.flatnonzero(reached == 0)
+    found = np.bincount(edge_target, minlength=len(reached))[rest]
+    return rest[heap.reader.gather(nodes.address[rest], np.uint32) > found]

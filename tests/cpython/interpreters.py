@@ -1,0 +1,23 @@
+"""The interpreters that the tests dump. `.ci/setup/cpython.sh` installs them."""
+
+import sys
+
+import pytest
+
+from tests.support.tools import TOOLS, need_path
+
+OWN = "own"  # the one that runs the tests
+QUICK = ("3.8", "3.12", "3.14")
+SLOW = ("3.9", "3.10", "3.11", "3.13")
+
+every_version = pytest.mark.parametrize(
+    "version", [*QUICK, *(pytest.param(version, marks=pytest.mark.slow) for version in (*SLOW, OWN))]
+)
+
+
+def interpreter(version):
+    return sys.executable if version == OWN else need_path(TOOLS / f"python-{version}" / "bin" / "python")
+
+
+def types_of(process):
+    return {row["name"]: row for row in process["heaps"]["cpython"]["types"]}

@@ -1,0 +1,27 @@
+import re
+
+import pytest
+
+from tests.cpython.interpreters import every_version, interpreter
+from tests.support.reports import only_process
+
+
+def faulthandler_stacks(run):
+    """By native thread id."""
+    stacks = {}
+    for ident, frames in re.findall(r"hread (0x\w+).*\n((?:  File .*\n)+)", (run.folder / "output.txt").read_text()):
+        rows = re.findall(r'File "(.*)", line (\d+) in (.*)', frames.encode().decode("unicode_escape"))
+        thread = run.truth["native_ids"][str(int(ident, 16))]
+        stacks[thread] = [{"function": function, "file": file, "line": int(line)} for file, line, function in rows]
+    return stacks
+
+
+@every_version
+@pytest.mark.parametrize("gil", ["held", "released"])
+def test_frames_agree_with_faulthandler_and_the_gil_has_its_holder(workloads, version, gil):
+    run = workloads.python("ctypes_crash.py", gil, interpreter=interpreter(version))
+    threads, expected = only_process(run.kernel)["threads"], faulthandler_stacks(run)
+    assert len(expected) == 4
+    assert {thread["id"]: thread["python_frames"] for thread in threads} == expected
+    holders = [thread["id"] for thread in threads if thread["holds_gil"]]
+    assert holders == ([run.truth["crashed"]] if gil == "held" else [])

@@ -1,0 +1,21 @@
+#!/usr/bin/env python3
+"""COUNT small objects, in equal parts instances, strings, floats, integers and lists."""
+
+import gc
+import sys
+
+import truth
+
+
+class Record:
+    __slots__ = ("name", "values")
+
+    def __init__(self, number):
+        self.name = f"record-{number}"
+        self.values = [number + 0.5, number + 1000]
+
+
+gc.disable()
+RECORDS = [Record(number) for number in range(int(sys.argv[1]) // 5)]
+truth.collector = lambda: None  # it would take longer than all the rest
+truth.stop("many_objects", [], records=len(RECORDS))
