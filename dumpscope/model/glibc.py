@@ -1,5 +1,89 @@
-from msgspec import Struct
+"""A Report's account of glibc's malloc. Bytes include chunk headers."""
+
+from msgspec import Struct, field
+
+from dumpscope.model.common import Address, SizeClass, Tally, TypeTally
+
+
+class FreeMemory(Tally):
+    resident: int | None = None  # where the input settles it; otherwise it lies between the next two
+    resident_at_least: int | None = None
+    resident_at_most: int | None = None
+
+
+class ArenaReport(Struct):
+    address: Address | None = None
+    main: bool = False
+    heaps: int = 0
+    threads: int | None = None
+    system_bytes: int | None = None  # malloc's own count of what the arena took from the system
+    used: Tally = field(default_factory=Tally)
+    free: FreeMemory = field(default_factory=FreeMemory)
+    cached: Tally = field(default_factory=Tally)
+    top_bytes: int = 0
+
+
+class Pinner(Struct):
+    """The chunks of one size that border holes."""
+
+    size: int
+    count: int
+    type: str | None = None
+
+
+class Holes(Struct):
+    """Free chunks of a page or more."""
+
+    count: int = 0
+    bytes: int = 0
+    typical_size: int | None = None  # half of the bytes are in holes of this size or more
+    pinners: list[Pinner] = []
+
+
+class HeapStrip(Struct):
+    start: Address
+    size: int
+    arena: int  # a row of `arena_table`
+    used: list[int] = []  # percent of each of the equal parts, rounded up
+    top_bytes: int = 0
+
+
+class Damage(Struct):
+    chunk: Address | None  # chunks are given by the pointer that malloc returned for them
+    problem: str
+    previous: Address | None = None
+    previous_size: int | None = None
+    resumed: Address | None = None
+    arena_locked: bool = False  # a thread was inside malloc, so it may be an unfinished update
+
+
+class Leak(Struct):
+    """Unreachable structures that are alike."""
+
+    shape: str  # single, list, ring, tree or graph
+    structures: int = 0
+    count: int = 0
+    bytes: int = 0
+    types: list[TypeTally] = []
+    example: Address | None = None
+    samples: list[str] = []  # with --include-contents only
 
 
 class GlibcHeap(Struct):
-    pass
+    arenas: int | None = None
+    used: Tally = field(default_factory=Tally)
+    free: FreeMemory = field(default_factory=FreeMemory)
+    cached: Tally = field(default_factory=Tally)
+    top_bytes: int | None = None
+    mmapped: Tally = field(default_factory=Tally)
+    unreachable: Tally | None = None
+    partial: bool = False  # some of the heap is missing or broken, so the figures are lower bounds
+    fastbins: Tally = field(default_factory=Tally)  # the part of `cached` that mallinfo calls free
+    trimmable_bytes: int | None = None  # the most that malloc_trim(0) would return
+    holes: Holes = field(default_factory=Holes)
+    used_sizes: list[SizeClass] = []
+    free_sizes: list[SizeClass] = []
+    arena_table: list[ArenaReport] = []
+    map: list[HeapStrip] = []
+    damage: list[Damage] = []
+    leaks: list[Leak] = []

@@ -1,0 +1,178 @@
+"""Finds malloc's arenas and heaps by their invariants, with no symbols."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dumpscope.model.dump import Process
+from dumpscope.model.memory import PAGE, AddressSpace
+from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.regions import has_permission, region_ranges
+from dumpscope.model.text import KIB, MIB
+from dumpscope.passes.glibc.layout import (
+    BINMAP_BYTES,
+    BINS,
+    DEFAULT_MMAP_MAX,
+    HEAP_ALIGNMENT,
+    MAX_HEAP_INFO_BYTES,
+    NONCONTIGUOUS,
+    Layout,
+    layouts,
+)
+
+LIBC_PATH = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)")
+MAX_CANDIDATES = 4096
+
+
+@dataclass(frozen=True)
+class Arena:
+    address: int
+    size: int
+    layout: Layout
+    locked: bool
+    contiguous: bool
+    top: int
+    next: int
+    threads: int | None
+    system_bytes: int
+
+    @property
+    def first_bin(self) -> int:
+        return self.address + self.layout.top_offset + 2 * self.layout.word
+
+
+class HeapInfo(NamedTuple):
+    """The header of one mapping of a thread arena."""
+
+    address: int
+    arena: int
+    size: int
+
+
+class Counters(NamedTuple):
+    """What malloc says of itself, in `mp_`."""
+
+    mmapped_count: int
+    mmapped_bytes: int
+    sbrk_base: int
+
+
+def find_heap_infos(memory: AddressSpace) -> list[HeapInfo]:
+    """These need no list to be followed, so a cut file still gives the ones that it holds."""
+    aligned = [np.arange(start + -start % HEAP_ALIGNMENT, end, HEAP_ALIGNMENT) for start, end in _wide(memory.stored)]
+    address = np.concatenate([np.zeros(0, np.int64), *aligned])
+    arena, size, writable = (memory.gather(address + index * memory.word_size) for index in (0, 2, 3))
+    offset = arena % HEAP_ALIGNMENT
+    valid = (offset > 0) & (offset <= MAX_HEAP_INFO_BYTES) & (memory.gather(arena - offset) == arena)
+    valid &= (size > 0) & (size % PAGE == 0) & (size <= writable) & (writable <= 4096 * MIB)
+    return [HeapInfo(*row) for row in np.column_stack([address, arena, size])[valid].tolist()]
+
+
+def _wide(ranges: Ranges) -> Ranges:
+    return ranges[ranges.start + -ranges.start % HEAP_ALIGNMENT < ranges.end]
+
+
+def read_thread_arena(process: Process, address: int) -> Arena | None:
+    for layout in layouts(process.memory.word_size, process.arch):
+        arena = _read_arena(process.memory, address, layout)
+        if arena:
+            return arena
+    return None
+
+
+def find_main_arena(process: Process, others: list[Arena]) -> Arena | None:
+    memory = process.memory
+    known = {arena.first_bin for arena in others}
+    choices = [others[0].layout] if others else layouts(memory.word_size, process.arch)
+    for first_bin in _bin_arrays(memory, _program_data(process)):
+        if first_bin in known:
+            continue
+        for layout in choices:
+            arena = _read_arena(memory, first_bin - 2 * layout.word - layout.top_offset, layout)
+            # The ring of arenas leads back to this one, or on to one at the start of a heap.
+            if arena and (arena.next == arena.address or 0 < arena.next % HEAP_ALIGNMENT <= MAX_HEAP_INFO_BYTES):
+                return arena
+    return None
+
+
+def _program_data(process: Process) -> Ranges:
+    """libc's data; failing that any module's, for a static program; failing that the start of every mapping."""
+    regions = process.regions
+    writable = has_permission(regions, "w")
+    rows, paths = region_ranges(regions)[writable], regions["path"][writable].tolist()
+    in_libc = np.array([isinstance(path, str) and bool(LIBC_PATH.search(path)) for path in paths], bool)
+    if in_libc.any():
+        return rows[in_libc]
+    in_file = np.array([isinstance(path, str) and path.startswith("/") for path in paths], bool)
+    return Ranges(rows.start, np.minimum(rows.end, rows.start + np.where(in_file, 16 * MIB, 256 * KIB)))
+
+
+def _bin_arrays(memory: AddressSpace, within: Ranges) -> Iterator[int]:
+    """An empty bin points at itself twice. The last bin is always empty, so it ends a run of such pairs."""
+    word, tries = memory.word_size, 0
+    for address, window in memory.windows(within):
+        words = memory.words(address, len(window))
+        pairs = np.flatnonzero((words[:-1] == words[1:]) & (words[1:] != 0))
+        empty = pairs[words[pairs] == address + (pairs - 2) * word]
+        for last in empty[np.r_[np.diff(empty) != 2, True][: len(empty)]][::-1].tolist():
+            if (tries := tries + 1) > MAX_CANDIDATES:
+                return
+            yield address + (last - 2 * (BINS - 1)) * word
+
+
+def _read_arena(memory: AddressSpace, address: int, layout: Layout) -> Arena | None:
+    word = layout.word
+    first_bin = address + layout.top_offset + 2 * word
+    after_bins = first_bin + 2 * BINS * word + BINMAP_BYTES
+    head, tail = memory.unpack("ii", address), memory.unpack("5P", after_bins)
+    top = memory.word(address + layout.top_offset)
+    if not head or not tail or not top or top >> 62 or top != layout.chunk_at_or_after(top):
+        return None
+    if not _are_bins(memory.gather(first_bin + word * np.arange(2 * BINS)), first_bin, word):
+        return None
+    # Between `next` and system_mem come next_free (2.10, in some builds) and attached_threads (2.23, and backports).
+    for position in (1, 2, 3) if layout.top_offset in (48, 88) else (3,):
+        if PAGE <= tail[position] <= tail[position + 1] < 1 << 62:
+            return Arena(
+                address,
+                size=after_bins + (position + 2) * word - address,
+                layout=layout,
+                locked=head[0] in (1, 2),
+                contiguous=not head[1] & NONCONTIGUOUS,
+                top=top,
+                next=tail[0],
+                threads=tail[2] if position == 3 else None,
+                system_bytes=tail[position],
+            )
+    return None
+
+
+def _are_bins(links: Array, first_bin: int, word: int) -> bool:
+    itself = first_bin + 2 * word * (np.arange(BINS) - 1)
+    forward, back = links[0::2], links[1::2]
+    empty = (forward == itself) & (back == itself)
+    filled = (forward != itself) & (back != itself) & (forward != 0) & (back != 0) & ((forward | back) % 8 == 0)
+    return bool(empty[-1]) and int((empty | filled).sum()) >= BINS - 4  # damage or an update may spoil a few
+
+
+def find_counters(process: Process, main: Arena) -> Counters | None:
+    """`mp_` lies near the main arena, and is known by the default limit on the number of mmapped chunks."""
+    memory = process.memory
+    limit = np.array(DEFAULT_MMAP_MAX, memory.byte_order + "i4").tobytes()
+    for found in memory.find(limit, Ranges.span(main.address - 32 * KIB, 64 * KIB)):
+        fields = memory.unpack("5i", found - 4)
+        if found % 4 or not fields:
+            continue
+        count, _, peak_count, threshold_is_fixed, old_page_size = fields
+        after = found + (16 if old_page_size == process.page_size else 12)  # a field until 2.14
+        sizes = memory.unpack("4P", after + -after % memory.word_size)
+        if not sizes or not 0 <= count <= peak_count <= 2 * DEFAULT_MMAP_MAX or threshold_is_fixed not in (0, 1):
+            continue
+        base = sizes[2] or sizes[3]  # max_total_mem, always zero, came between until 2.24
+        is_mapped = process.footprint.regions.row_of(base) is not None
+        if count * PAGE <= sizes[0] <= sizes[1] and is_mapped:
+            return Counters(count, sizes[0], base)
+    return None

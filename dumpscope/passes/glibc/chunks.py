@@ -1,0 +1,165 @@
+"""Every chunk of a process, by its state."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from dumpscope.model.allocations import Allocations
+from dumpscope.model.dump import Process
+from dumpscope.model.glibc import Damage
+from dumpscope.model.ranges import Ranges
+from dumpscope.model.text import counted, size
+from dumpscope.passes.glibc import heaps as locate
+from dumpscope.passes.glibc.arenas import (
+    Arena,
+    Counters,
+    HeapInfo,
+    find_counters,
+    find_heap_infos,
+    find_main_arena,
+    read_thread_arena,
+)
+from dumpscope.passes.glibc.layout import Layout, layouts
+from dumpscope.passes.glibc.lists import Fault, bin_faults, find_cached
+from dumpscope.passes.glibc.mappings import MappedChunks, anonymous_memory, find_mapped_chunks, page_heads
+from dumpscope.passes.glibc.walk import Columns, Heap, Walker, damage_at
+
+MAX_DAMAGE = 20
+
+
+@dataclass(eq=False)
+class Chunks:
+    layout: Layout
+    arenas: list[Arena | None]  # the main arena first: None if the dump has lost it
+    heaps: list[Heap]  # by address
+    allocations: Allocations
+    mapped: MappedChunks
+    free: Ranges
+    cached: Ranges
+    fastbins: Ranges
+    damage: list[Damage]
+    missing: list[str]  # what malloc has that the walk did not see
+
+    @property
+    def tops(self) -> Ranges:
+        return Ranges.of(*zip(*((heap.limit, heap.end) for heap in self.heaps if heap.has_top), strict=True))
+
+    @property
+    def walked(self) -> Ranges:
+        return Ranges.of(*zip(*((run.start, run.end) for heap in self.heaps for run in heap.runs), strict=True))
+
+
+def read_chunks(process: Process) -> Chunks | None:
+    memory = process.memory
+    infos = find_heap_infos(memory)
+    addresses = sorted({info.arena for info in infos})
+    others = [arena for address in addresses if (arena := read_thread_arena(process, address))]
+    main = find_main_arena(process, others)
+    known = [main, *others] if main else others
+    if not known and not process.truncated:
+        return None
+    layout = known[0].layout if known else layouts(memory.word_size, process.arch)[0]
+    counters = find_counters(process, main) if main else None
+    walker = Walker(memory, layout)
+    heaps, mapped = _find_memory(process, walker, [main, *others], infos, counters)
+    if not heaps and not known:
+        return None
+    used, free = _store(walker, heaps, mapped)
+    found = find_cached(memory, layout, known, used)
+    faults = [*found.faults, *bin_faults(memory, layout, free, process.truncated)]
+    if process.truncated:  # a list that leads past the cut is not broken
+        faults = faults[len(found.faults) :]
+    rows = np.sort(np.r_[found.tcache, found.fastbins])
+    cached, fastbins = (_whole_chunks(layout, used.start[each], used.size[each]) for each in (rows, found.fastbins))
+    if len(rows):
+        start, sizes = used.start, used.size
+        del used  # one column at a time, so that there are never two copies of both
+        start = np.delete(start, rows)
+        used = Allocations(start, np.delete(sizes, rows))
+    chunks = Chunks(layout, [main, *others], heaps, used, mapped, free, cached, fastbins, [], [])
+    chunks.damage = _damage(chunks, walker, faults)
+    chunks.missing = _missing(chunks, counters)
+    return chunks
+
+
+def _whole_chunks(layout: Layout, start: np.ndarray, usable: np.ndarray) -> Ranges:
+    return Ranges(start - layout.header, start + usable - layout.word)
+
+
+def _find_memory(
+    process: Process, walker: Walker, arenas: list[Arena | None], infos: list[HeapInfo], counters: Counters | None
+) -> tuple[list[Heap], MappedChunks]:
+    main, anonymous = arenas[0], anonymous_memory(process)
+    numbered = {arena.address: (number, arena) for number, arena in enumerate(arenas) if arena and number}
+    heaps: list[Heap] = []
+    for info in infos:
+        if info.arena in numbered and (not heaps or heaps[-1].end <= info.address):
+            heaps.append(locate.thread_heap(walker, *numbered[info.arena], info))
+    if main:
+        first = locate.brk_heap(process, walker, main, counters, anonymous)
+    else:
+        first = locate.heap_without_arena(process, walker, anonymous - _extent(heaps))
+    heaps += [first] if first else []
+    rest = anonymous - _extent(heaps)
+    heads = page_heads(process.memory, walker.layout, rest)
+    if main and not main.contiguous:
+        heaps += locate.mapped_pieces(walker, main, heads, rest)
+        rest = anonymous - _extent(heaps)
+        heads = heads._make(column[rest.index(heads.address) >= 0] for column in heads)
+    heaps.sort(key=lambda heap: heap.start)
+    apart = heaps[:1] + [heap for before, heap in pairwise(heaps) if before.end <= heap.start]
+    return apart, find_mapped_chunks(process.memory, walker.layout, heads, rest, counters)
+
+
+def _extent(heaps: list[Heap]) -> Ranges:
+    return Ranges.of([heap.start for heap in heaps], [heap.end for heap in heaps])
+
+
+def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[Allocations, Ranges]:
+    runs = [(heap, run) for heap in heaps for run in heap.runs if run.used + run.free]
+    used_before = np.cumsum([0, *(run.used for _, run in runs)])
+    free_before = np.cumsum([0, *(run.free for _, run in runs)])
+    start, usable = (np.empty(used_before[-1] + len(mapped.start), np.int64) for _ in range(2))
+    free_start, free_end = (np.empty(free_before[-1], np.int64) for _ in range(2))
+    run_starts = np.array([run.start for _, run in runs], np.int64)
+    mapped_rows = used_before[np.searchsorted(run_starts, mapped.start)] + np.arange(len(mapped.start))
+    start[mapped_rows], usable[mapped_rows] = mapped.start, mapped.mappings.end - mapped.start
+    first_rows = used_before[:-1] + np.searchsorted(mapped.start, run_starts)
+    for (heap, run), row, free_row in zip(runs, first_rows, free_before, strict=False):
+        mine, holes = slice(row, row + run.used), slice(free_row, free_row + run.free)
+        walker.store(heap, run, Columns(start[mine], usable[mine], free_start[holes], free_end[holes]))
+    return Allocations(start, usable), Ranges(free_start, free_end)
+
+
+def _damage(chunks: Chunks, walker: Walker, faults: list[Fault]) -> list[Damage]:
+    found = walker.damage[:MAX_DAMAGE]
+    for chunk, problem in faults[: MAX_DAMAGE - len(found)]:
+        arena = next((heap.arena for heap in chunks.heaps if heap.start <= chunk < heap.end), None)
+        if arena is not None:  # else the list's head is what is broken, and its value is the program's data
+            row = int(chunks.allocations.index(np.array([chunk]))[0])
+            previous = int(chunks.allocations.start[row]) - chunks.layout.header if row >= 0 else 0
+            found.append((arena, damage_at(chunks.layout, chunk, problem, previous)))
+        else:
+            found.append((0, Damage(None, "a list of cached chunks begins at an address that is no chunk")))
+    for number, damage in found:
+        owner = chunks.arenas[number]
+        damage.arena_locked = bool(owner and owner.locked)
+    return [damage for _, damage in found]
+
+
+def _missing(chunks: Chunks, counters: Counters | None) -> list[str]:
+    arenas = [arena for arena in chunks.arenas if arena]
+    missing = [] if chunks.arenas[0] else ["the main arena's own record"]
+    if chunks.arenas[0] and not {arena.next for arena in arenas} <= {arena.address for arena in arenas}:
+        missing.append("at least one arena")
+    unwalked = sum(arena.system_bytes for arena in arenas)
+    for heap in chunks.heaps:
+        if chunks.arenas[heap.arena]:
+            skipped = 0 if heap.complete else heap.limit - heap.first - sum(run.end - run.start for run in heap.runs)
+            unwalked -= heap.end - heap.start - skipped
+    if unwalked > 0:
+        missing.append(f"{size(unwalked)} of the arenas' memory")
+    if counters and counters.mmapped_count > len(chunks.mapped.start):
+        missing.append(counted(counters.mmapped_count - len(chunks.mapped.start), "mmapped chunk"))
+    return missing

@@ -1,0 +1,92 @@
+"""Finds the chunks that have a mapping to themselves. malloc keeps no list of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dumpscope.model.dump import Process
+from dumpscope.model.memory import PAGE, AddressSpace
+from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.regions import Kind, has_permission
+from dumpscope.passes.glibc.arenas import Counters
+from dumpscope.passes.glibc.layout import DEFAULT_MMAP_THRESHOLD, FLAG_BITS, IS_MMAPPED, Layout
+
+ALIGNMENT_BITS = range(4, 31)  # what memalign may have been asked for
+
+
+class PageHeads(NamedTuple):
+    """Pages that begin with what could be a chunk's header."""
+
+    address: Array
+    footer: Array
+    head: Array
+
+
+class MappedChunks(NamedTuple):
+    mappings: Ranges
+    start: Array  # the pointer that malloc returned
+
+
+def anonymous_memory(process: Process) -> Ranges:
+    """Where malloc's memory can be. A program may protect pages of its blocks, so only reservations are left out."""
+    regions = process.regions
+    kinds = regions["kind"].isin([Kind.ANONYMOUS, Kind.HEAP, Kind.UNKNOWN, Kind.STACK, Kind.GUARD]).to_numpy()
+    # The kernel merges a mapping with a library's zero-initialized data when they are neighbours.
+    kinds = kinds | ((regions["kind"] == Kind.IMAGE_DATA) & regions["path"].isna()).to_numpy()
+    rows = process.footprint.regions[
+        kinds & (has_permission(regions, "rw") | (regions["kind"] == Kind.GUARD).to_numpy())
+    ]
+    return Ranges.of(rows.start, rows.end)
+
+
+def page_heads(memory: AddressSpace, layout: Layout, within: Ranges) -> PageHeads:
+    step, offset = PAGE // layout.word, layout.chunk_at_or_after(0) // layout.word
+    found = [np.zeros((3, 0), np.int64)]
+    for address, window in memory.windows(within):
+        skip = -address % PAGE
+        words = memory.words(address + skip, len(window) - skip)
+        heads = words[offset + 1 :: step]
+        rows = np.flatnonzero((heads > layout.min_size) & (heads < 1 << 46 if layout.word == 8 else True))
+        rows = rows[words[rows * step + offset] < layout.alignment]
+        found.append(np.array([address + skip + rows * PAGE, words[rows * step + offset], heads[rows]], np.int64))
+    return PageHeads(*np.concatenate(found, axis=1))
+
+
+def find_mapped_chunks(
+    memory: AddressSpace, layout: Layout, heads: PageHeads, anonymous: Ranges, counters: Counters | None
+) -> MappedChunks:
+    offset = layout.chunk_at_or_after(0)
+    size = _mapping_size(layout, offset, heads.footer, heads.head)
+    base, size = heads.address[size > 0], size[size > 0]
+    start = base + offset + layout.header
+    # memalign moves the header up and leaves the first one behind, which a later realloc does not update.
+    for bits in ALIGNMENT_BITS if len(base) else ():
+        for least in (layout.header, layout.header + layout.min_size):
+            chunk = -(-(base + offset + least) >> bits << bits) - layout.header
+            moved = _mapping_size(layout, chunk - base, memory.gather(chunk), memory.gather(chunk + layout.word))
+            size, start = np.where(moved > 0, moved, size), np.where(moved > 0, chunk + layout.header, start)
+    fits = base + size <= anonymous.end[anonymous.index(base)]
+    chunks = _outermost(base[fits], size[fits], start[fits])
+    if counters and len(chunks.start) > counters.mmapped_count:  # some are data that resembles a header
+        large = chunks.mappings.end - chunks.mappings.start >= DEFAULT_MMAP_THRESHOLD
+        kept = large & (counters.mmapped_count > 0)
+        return MappedChunks(chunks.mappings[kept], chunks.start[kept])
+    return chunks
+
+
+def _mapping_size(layout: Layout, offset: Array | int, footer: Array, head: Array) -> Array:
+    """Zero where the header is not that of an mmapped chunk at this offset in its mapping."""
+    size = offset + (head & ~FLAG_BITS)
+    size += np.where(size % PAGE == 0, 0, layout.header)  # 2.43 leaves one header out of the size
+    is_header = (head & FLAG_BITS == IS_MMAPPED) & (footer & ~1 == offset)  # the low bit marks huge pages
+    return np.where(is_header & (head > FLAG_BITS) & (head < 1 << 46) & (size % PAGE == 0), size, 0)
+
+
+def _outermost(base: Array, size: Array, start: Array) -> MappedChunks:
+    """A header inside another chunk is that chunk's data."""
+    rows, reached = [], 0
+    for row, (low, high) in enumerate(Ranges(base, base + size)):
+        if low >= reached:
+            rows.append(row)
+            reached = high
+    return MappedChunks(Ranges(base[rows], base[rows] + size[rows]), start[rows])

@@ -1,0 +1,150 @@
+"""Turns the chunks into the Report's figures and the ledger's claims."""
+
+import numpy as np
+
+from dumpscope.model.claims import Claims, Label, Layer
+from dumpscope.model.common import Tally, size_classes
+from dumpscope.model.dump import Process
+from dumpscope.model.glibc import ArenaReport, GlibcHeap, HeapStrip, Holes, Pinner
+from dumpscope.model.ranges import Array, Ranges, hex_address
+from dumpscope.passes.glibc.chunks import Chunks
+from dumpscope.passes.glibc.residency import Weigher
+from dumpscope.passes.glibc.walk import Heap
+
+MALLOC = Label("glibc", "glibc malloc")
+STRIP_PARTS = 240
+MAX_STRIPS = 24
+MAX_PINNERS = 6
+
+
+def claims(chunks: Chunks) -> list[Claims]:
+    """Earlier claims win, so the used chunks need not be listed: they are what is left of the walk."""
+    whole = Ranges.of(*zip(*((heap.start, heap.end) for heap in chunks.heaps if heap.complete), strict=True))
+    parts = (
+        (chunks.free, Label("free", "Freed, kept by malloc")),
+        (chunks.cached, Label("cached", "Freed, in malloc's caches")),
+        (chunks.tops, Label("top", "Top of the heaps")),
+        (chunks.walked, Label("used", "In use")),
+        (chunks.mapped.mappings, Label("mmapped", "In use, mmapped")),
+        (_margins(chunks, whole), Label("bookkeeping", "Arena headers")),
+    )
+    return [Claims.all_of(Layer.ALLOCATOR, ranges, MALLOC, label) for ranges, label in parts if len(ranges)]
+
+
+def _margins(chunks: Chunks, whole: Ranges) -> Ranges:
+    """A larger gap in the main arena is memory that the program took with sbrk."""
+    gaps = whole - Ranges.union([chunks.walked, chunks.tops])
+    return gaps[gaps.end - gaps.start < 4096]
+
+
+def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
+    weigher = Weigher(process, chunks.layout)
+    table = [_arena_report(chunks, number, weigher) for number in range(len(chunks.arenas))]
+    mapped = chunks.mapped.mappings
+    main_top = [
+        Ranges.span(heap.limit, heap.end - heap.limit) for heap in chunks.heaps if heap.has_top and heap.is_main
+    ]
+    return GlibcHeap(
+        arenas=len(table),
+        used=Tally(sum(row.used.count or 0 for row in table), sum(row.used.bytes or 0 for row in table)),
+        free=weigher.weigh(chunks.free),
+        cached=_tally(chunks.cached),
+        top_bytes=chunks.tops.total,
+        mmapped=_tally(mapped),
+        partial=bool(chunks.missing or chunks.damage),
+        fastbins=_tally(chunks.fastbins),
+        trimmable_bytes=sum(weigher.trimmable(each) for each in (chunks.free, *main_top)),
+        holes=_holes(process, chunks),
+        used_sizes=size_classes(chunk_sizes(chunks, slice(None))),
+        free_sizes=size_classes(chunks.free.end - chunks.free.start),
+        arena_table=table,
+        map=[_strip(chunks, heap) for heap in _largest(chunks.heaps)],
+        damage=chunks.damage,
+    )
+
+
+def chunk_sizes(chunks: Chunks, rows: Array | slice) -> Array:
+    """The bytes of these allocations with their headers, or with their whole mappings."""
+    sizes, mapped = chunks.allocations.size[rows] + chunks.layout.word, chunks.mapped
+    if len(mapped.start) and len(sizes):
+        if isinstance(rows, slice):
+            sizes[np.searchsorted(chunks.allocations.start, mapped.start)] = mapped.mappings.end - mapped.mappings.start
+        else:
+            found = mapped.mappings.index(chunks.allocations.start[rows])
+            sizes[found >= 0] = (mapped.mappings.end - mapped.mappings.start)[found[found >= 0]]
+    return sizes
+
+
+def _tally(ranges: Ranges) -> Tally:
+    return Tally(len(ranges), ranges.total)
+
+
+def _within(ranges: Ranges, heaps: list[Heap]) -> Ranges:
+    parts = [ranges[slice(*np.searchsorted(ranges.start, [heap.start, heap.end]))] for heap in heaps]
+    if len(parts) == 1:
+        return parts[0]
+    return Ranges(
+        *(np.concatenate([ranges.start[:0], *side]) for side in ([p.start for p in parts], [p.end for p in parts]))
+    )
+
+
+def _arena_report(chunks: Chunks, number: int, weigher: Weigher) -> ArenaReport:
+    arena, heaps = chunks.arenas[number], [heap for heap in chunks.heaps if heap.arena == number]
+    runs = [run for heap in heaps for run in heap.runs]
+    free, cached = _within(chunks.free, heaps), _within(chunks.cached, heaps)
+    used_bytes = sum(run.end - run.start for run in runs) - free.total - cached.total
+    return ArenaReport(
+        address=hex_address(arena.address) if arena else None,
+        main=number == 0,
+        heaps=len(heaps),
+        threads=arena.threads if arena else None,
+        system_bytes=arena.system_bytes if arena else None,
+        used=Tally(sum(run.used for run in runs) - len(cached), used_bytes),
+        free=weigher.weigh(free),
+        cached=_tally(cached),
+        top_bytes=sum(heap.end - heap.limit for heap in heaps if heap.has_top),
+    )
+
+
+def pinning_rows(process: Process, chunks: Chunks) -> Array:
+    """The allocations that border a hole."""
+    holes = _large(process, chunks.free)
+    rows = chunks.allocations.index(np.r_[holes.start, holes.end + chunks.layout.header])
+    return np.unique(rows[rows >= 0])
+
+
+def _large(process: Process, free: Ranges) -> Ranges:
+    """Small holes beside huge ones would name the wrong pinners."""
+    sizes = free.end - free.start
+    return free[sizes >= max(process.page_size, (_typical(sizes) or 0) // 8)]
+
+
+def _typical(sizes: Array) -> int | None:
+    if not len(sizes):
+        return None
+    ordered = np.sort(sizes)
+    running = np.cumsum(ordered)
+    return int(ordered[np.searchsorted(running, running[-1] // 2, "right")])
+
+
+def _holes(process: Process, chunks: Chunks) -> Holes:
+    holes = _large(process, chunks.free)
+    sizes, counts = np.unique(chunk_sizes(chunks, pinning_rows(process, chunks)), return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_PINNERS]
+    pinners = [Pinner(int(sizes[row]), int(counts[row])) for row in commonest]
+    return Holes(len(holes), holes.total, _typical(holes.end - holes.start), pinners)
+
+
+def _largest(heaps: list[Heap]) -> list[Heap]:
+    largest = sorted(heaps, key=lambda heap: heap.start - heap.end)[:MAX_STRIPS]
+    return sorted(largest, key=lambda heap: (heap.arena, heap.start))
+
+
+def _strip(chunks: Chunks, heap: Heap) -> HeapStrip:
+    """The parts cover the chunks, up to the top. What was not walked counts as used."""
+    edges = heap.first + (heap.limit - heap.first) * np.arange(STRIP_PARTS + 1) // STRIP_PARTS
+    width = np.diff(edges)
+    used = width - sum(_within(each, [heap]).overlap(edges[:-1], edges[1:]) for each in (chunks.free, chunks.cached))
+    percent = -(-100 * used // np.maximum(width, 1))
+    top_bytes = heap.end - heap.limit if heap.has_top else 0
+    return HeapStrip(hex_address(heap.start), heap.end - heap.start, heap.arena, percent.tolist(), top_bytes)
