@@ -17,6 +17,7 @@ from dumpscope.model.regions import numbers, region_ranges
 from dumpscope.model.text import file_name
 from dumpscope.passes.binaries import Binaries
 from dumpscope.passes.dotnet.metadata import Metadata, read_metadata
+from dumpscope.passes.dotnet.method_tables import MAX_ADDRESS
 
 # How many words to try in each record on the way: the module's own field from .NET 9, and before that
 # Module -> PEAssembly -> PEImage -> PEImageLayout.
@@ -51,7 +52,7 @@ class Assemblies:
         self.missing.add(file_name(self.path(self.base(module) or 0) or ""))
 
     def base(self, module: int) -> int | None:
-        if self.route is None or not 0 < module < 1 << 62:
+        if self.route is None or not 0 < module < MAX_ADDRESS:
             return None
         base = self._follow(np.array([module]), self.route)
         return int(base[0]) if self._are_images(base)[0] else None

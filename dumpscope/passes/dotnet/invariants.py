@@ -27,6 +27,7 @@ from dumpscope.passes.dotnet.walk import walk_heap
 GENERATION_SIZES = range(48, 1024)
 SERVER_HEAP_SIZE = 16 * KIB  # how far into a `gc_heap` its generation table can be
 OWNER_WORDS = range(7, 12)  # where a server segment's header names its `gc_heap`
+CONTEXT_SIZE = 9 * KIB
 MAX_CANDIDATES = 16
 
 
@@ -113,13 +114,16 @@ def _with_end(memory: AddressSpace, heap: GcHeap, variables: Ranges) -> GcHeap:
     if segment is None or heap.young_starts is None:
         return heap
     ends = _possible_ends(memory, segment, variables)
-    counts = {}
+    counts, in_doubt = {}, False
     for end in ends:
         walk = walk_heap(memory, [Span(heap.young_starts[0], end, GEN0)])
         # The last allocation context always has room left, which turns into a free block when its thread ends.
         if not len(walk.unread) and (end in walk.contexts.end or end in walk.free.end) and end != segment.allocated:
             counts[end] = len(walk.address)
-    if not counts and segment.allocated in ends:  # nothing has been added since the last collection
+        in_doubt |= 0 < walk.unread.total <= CONTEXT_SIZE  # a thread may be clearing the last context
+    if segment.used + memory.word_size in counts:  # gen0 reaches as far as the segment has ever been used
+        return heap._replace(ephemeral_end=segment.used + memory.word_size)
+    if segment.allocated in ends and not counts and not in_doubt:  # nothing has been added since the last collection
         return heap._replace(ephemeral_end=segment.allocated)
     return heap._replace(ephemeral_end=max(counts)) if len(set(counts.values())) == 1 else heap
 

@@ -8,6 +8,7 @@ HAS_COMPONENTS = 0x8000_0000
 HAS_REFERENCES = 0x0100_0000
 ARRAY_MASK, ARRAY, ONE_DIMENSION = 0xC_0000, 0x8_0000, 0x2_0000
 GENERIC_MASK = 0x30
+MAX_ADDRESS = 1 << 62  # so that sums of addresses and sizes fit in int64
 MAX_BASE_SIZE = 1 << 27
 MAX_SERIES = 1 << 16
 
@@ -84,8 +85,13 @@ def read_method_table(memory: AddressSpace, address: int) -> MethodTable | None:
 
 
 def _fields(memory: AddressSpace, address: int) -> MethodTable | None:
-    fields = memory.unpack("IIIH2x5P", address) if 0 < address < 1 << 62 and address % 4 == 0 else None
-    return MethodTable(address, *fields) if fields and fields[1] < MAX_BASE_SIZE else None
+    fields = memory.unpack("IIIH2x5P", address) if 0 < address < MAX_ADDRESS and address % 4 == 0 else None
+    if fields is None:
+        return None
+    table = MethodTable(address, *fields)
+    if table.base_size >= MAX_BASE_SIZE or table.class_or_canonical >= MAX_ADDRESS:
+        return None
+    return table if table.module < MAX_ADDRESS else table._replace(module=0)
 
 
 def pointer_readings(memory: AddressSpace, address: int) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from dumpscope.model.memory import PAGE, AddressSpace
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import GIB, MIB
+from dumpscope.passes.dotnet.method_tables import MAX_ADDRESS
 
 GEN0, GEN1, GEN2, LOH, POH, FROZEN = range(6)
 FLAG_FROZEN, FLAG_LOH, FLAG_POH = 1, 8, 512
@@ -71,11 +72,11 @@ class HeapMap:
 
 
 def read_segment(memory: AddressSpace, address: int | None) -> Segment | None:
-    words = memory.unpack("7P", address) if address else None
+    words = memory.unpack("7P", address) if address and address < MAX_ADDRESS else None
     if not address or words is None:
         return None
     segment = Segment(address, *words)
-    in_order = PAGE <= segment.mem <= segment.allocated <= segment.reserved < 1 << 62
+    in_order = PAGE <= segment.mem <= segment.allocated <= segment.reserved < MAX_ADDRESS
     plausible = segment.reserved - segment.mem <= MAX_SEGMENT_SIZE and segment.flags < 1 << 20
     committed = segment.mem <= segment.committed <= segment.reserved
     return segment if in_order and plausible and committed and segment.mem % memory.word_size == 0 else None

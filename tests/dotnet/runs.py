@@ -1,0 +1,44 @@
+"""Runs GcHeap.cs and opens its dumps."""
+
+import os
+import subprocess
+
+from dumpscope.ingest import read_input
+from dumpscope.model.progress import silent
+from dumpscope.passes.binaries import Binaries
+from dumpscope.passes.dotnet import read_dotnet
+from dumpscope.passes.options import Options
+from tests.support.tools import TOOLS, need_kernel_cores, need_linux, need_path, need_program
+from tests.support.workloads import WORKLOADS, Run
+
+
+def run_gc_heap(folder, version, gc="workstation", mode="idle", *, nodes=100_000, dumps="heap", remedy=False):
+    need_linux()
+    for name in ("sdk", f"linux-64-{version}"):
+        need_path(TOOLS / "dotnet" / name)
+    if "kernel" in dumps:
+        need_kernel_cores()
+    if "gcore" in dumps:
+        need_program("gcore")
+    command = ["bash", WORKLOADS / "dotnet" / "make.sh", folder, version, gc, str(nodes), mode, *["remedy"] * remedy]
+    subprocess.run(command, env={**os.environ, "DUMPS": dumps}, check=True)
+    return Run(folder)
+
+
+def open_process(path):
+    return read_input(path, path.name, silent).processes[0]
+
+
+def read_pass(path):
+    return read_dotnet(open_process(path), Options(Binaries(path.parent)))
+
+
+def type_counts(heap):
+    return {row["name"]: row["count"] for row in heap["types"]}
+
+
+def assert_workload_types(heap, truth):
+    counts = type_counts(heap)
+    assert {name: counts.get(name) for name in truth["types"]} == {
+        name: row["count"] for name, row in truth["types"].items()
+    }

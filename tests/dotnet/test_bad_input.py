@@ -1,0 +1,89 @@
+"""Dumps that lack something, were taken at a bad moment, or are damaged."""
+
+import dataclasses
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+from dumpscope.model.memory import AddressSpace
+from dumpscope.passes.binaries import Binaries
+from dumpscope.passes.dotnet import read_dotnet
+from dumpscope.passes.options import Options
+from tests.dotnet.runs import assert_workload_types, open_process, type_counts
+from tests.support.reports import analyze, finding
+
+
+def dotnet(report):
+    return report["processes"][0]["heaps"]["dotnet"]
+
+
+def test_a_small_dump_gives_sizes_but_no_counts(gc_heap):
+    run = gc_heap("8", dumps="normal")
+    report = analyze(run.folder / "normal.core")
+    heap = dotnet(report)
+    assert heap["generations"]["gen2"]["bytes"] == run.truth["generations"]["gen2"]["size"]
+    assert heap["generations"]["gen2"]["free"]["bytes"] is heap["types"] is heap["pinned_handles"] is None
+    assert any("dotnet-dump collect" in text for text in report["source"]["warnings"])
+    assert finding(report, "dotnet-fragmentation") is None
+
+
+@pytest.mark.parametrize("version", ["6", "10"])
+def test_a_busy_process_is_counted_exactly_or_says_that_it_is_not(gc_heap, version):
+    run = gc_heap(version, "workstation", "churn")
+    report = analyze(run.folder / "heap.core", binaries=run.folder)
+    if not any("dotnet-dump collect" in text for text in report["source"]["warnings"]):
+        assert_workload_types(dotnet(report), run.truth)
+
+
+def test_types_whose_assembly_is_missing_go_by_address(gc_heap):
+    report = analyze(gc_heap("8", dumps="heap kernel").folder / "kernel.core")
+    counts = type_counts(dotnet(report))
+    assert not any("Workload" in name for name in counts)
+    assert [name.split()[0] for name, count in counts.items() if count == 100_000] == ["MethodTable"]
+    assert any("GcHeap.dll" in gap["what"] for gap in report["source"]["gaps"])
+
+
+@pytest.mark.parametrize("dump", ["heap.core", "kernel.core"])
+def test_another_assembly_of_the_same_name_lends_no_names(gc_heap, tmp_path, dump):
+    run = gc_heap("8", dumps="heap kernel")
+    paths = [row["path"] or "" for row in analyze(run.folder / dump)["processes"][0]["regions"]]
+    shutil.copy(next(path for path in paths if path.endswith("CoreLib.dll")), tmp_path / "GcHeap.dll")
+    assert dotnet(analyze(run.folder / dump, binaries=tmp_path))["types"] == dotnet(analyze(run.folder / dump))["types"]
+
+
+class WatchedSpace(AddressSpace):
+    """Notes which structures a pass reads, so that damage can be aimed at them."""
+
+    def __init__(self, buffer, like):
+        super().__init__(buffer, like.captured.start, like.captured.end - like.captured.start, like.offset)
+        self.offsets_read = set()
+
+    def read_some(self, address, limit):
+        offset, available = self._locate(address)
+        self.offsets_read.update(range(offset, offset + min(limit, available, 256), 8))
+        return super().read_some(address, limit)
+
+
+@pytest.mark.parametrize(("version", "gc"), [("6", "server"), ("10", "workstation")])
+@pytest.mark.parametrize("rounds", [12, pytest.param(400, marks=pytest.mark.slow)])
+def test_damaged_structures_never_raise_or_overcount(gc_heap, version, gc, rounds):
+    folder = gc_heap(version, gc).folder
+    process = open_process(folder / "heap.core")
+    data = bytearray(process.memory.buffer)
+    process = dataclasses.replace(process, memory=WatchedSpace(data, process.memory))
+    options = Options(Binaries(folder))
+    read_dotnet(process, options).graph()
+    places, chance = sorted(process.memory.offsets_read), random.Random(7)
+    for _ in range(rounds):
+        original = {at: data[at : at + 8] for at in chance.sample(places, chance.choice([3, 30, 300]))}
+        for at in original:
+            other = chance.choice(places)
+            data[at : at + 8] = chance.choice([bytes(8), b"\xff" * 8, chance.randbytes(8), data[other : other + 8]])
+        result = read_dotnet(process, options)
+        assert sum(row.bytes for row in result.summary.types or ()) < len(data) * 2
+        if result.graph and (graph := result.graph()):
+            assert np.all(graph.edge_target < len(graph.address))
+        for at, value in original.items():
+            data[at : at + 8] = value

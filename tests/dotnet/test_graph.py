@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from tests.dotnet.runs import read_pass
+
+
+@pytest.fixture(scope="module", params=["6", "8", "10"])
+def graph(request, gc_heap):
+    return read_pass(gc_heap(request.param, "workstation").folder / "heap.core").graph()
+
+
+def targets(graph, node):
+    return graph.edge_target[graph.edge_start[node] : graph.edge_start[node + 1]].tolist()
+
+
+def nodes_of(graph, name):
+    return np.flatnonzero(graph.type == graph.type_names.index(name)).tolist()
+
+
+def root(graph, name):
+    (node,) = (node for position, node in enumerate(graph.roots) if graph.root_name(position) == name)
+    return node
+
+
+def test_a_static_field_leads_through_the_whole_list(graph):
+    chain = [root(graph, "static Workload.Program.nodes")]
+    while following := targets(graph, chain[-1]):
+        chain += following
+    assert sorted(chain) == nodes_of(graph, "Workload.Node") and len(chain) == 100_000
+    assert graph.edge_name(chain[0], chain[1]) == "Next"
+
+
+def test_references_inside_an_array_of_structs_are_followed(graph):
+    (entries,) = targets(graph, root(graph, "static Workload.Program.cache"))
+    assert sorted(targets(graph, entries)) == nodes_of(graph, "Workload.Payload")
+    assert len(targets(graph, entries)) == 40_000
+
+
+def test_a_local_variable_is_a_root_of_its_thread(graph):
+    (local,) = nodes_of(graph, "Workload.Local")
+    assert graph.root_name(graph.roots.tolist().index(local)).startswith("thread ")
+
+
+def test_strings_can_be_read(graph):
+    names = {graph.text(targets(graph, order)[0]) for order in nodes_of(graph, "Workload.Order")}
+    assert names == {f"order-{number}" for number in range(5000)}
