@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from dumpscope.model import compiled
 from dumpscope.passes.binaries import Binaries
 from tests.cpython.interpreters import OWN, every_version, interpreter, types_of
 from tests.support import reports
@@ -132,7 +133,7 @@ def test_a_stripped_static_interpreter_dumped_by_gcore(workloads):
 
 def test_buffers_nest_in_the_ledger_by_shape(workloads):
     run = workloads.python("cache_leak.py", 40, interpreter=interpreter(OWN))
-    path = ("heap", "malloc", "used", "python-objects", "ndarray", "float32 (4096,)")
+    path = ("heap", "glibc", "used", "python-objects", "ndarray", "float32 (4096,)")
     assert ledger_node(process_of(run)["ledger"], *path)["bytes"] == pytest.approx(run.truth["array_bytes"], rel=0.01)
 
 
@@ -147,3 +148,29 @@ def test_tensors_own_their_storage_once(workloads):
     assert sum(count[key] for key in count if key[2] == weights) == 4  # with their gradient and Adam's two moments
     assert count["Tensor", "bfloat16", (2, 3, 4, 5, 6, 7)] == 9
     assert [key[0] for key in count if key[2] == (300, 301)] == ["ndarray"]
+
+
+@pytest.mark.slow
+def test_nine_tenths_of_a_torch_and_pandas_process_have_an_owner(workloads):
+    need_module("torch")
+    ledger = process_of(workloads.python("torch_and_pandas.py"))["ledger"]
+    vague = [("anonymous",), ("heap", "unexplained"), ("unexplained",)]
+    vague += [("heap", "glibc", state, "unexplained") for state in ("used", "mmapped")]
+    nodes = filter(None, (ledger_node(ledger, *path) for path in vague))
+    assert sum(node["bytes"] for node in nodes) < 0.1 * ledger["bytes"]
+    assert ledger_node(ledger, "heap", "glibc", "used", "native-libraries")["children"][0]["id"] == "libtorch_cpu.so"
+
+
+def test_the_arrays_that_pin_mallocs_holes_are_named(workloads):
+    report = analyze(workloads.python("deque_tensors.py", 100).kernel)
+    assert "ndarray" in " ".join(finding(report, "glibc-fragmentation")["evidence"])
+
+
+def test_interpreted_loops_give_what_compiled_ones_do(workloads, monkeypatch):
+    run = workloads.python("object_zoo.py", 1000, interpreter=interpreter("3.12"))
+    results = []
+    for threshold in (0, 1 << 60):
+        monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", threshold)
+        process = reports.only_process(run.kernel)
+        results.append((process["heaps"]["cpython"], process["ledger"], process["holders"]))
+    assert results[0] == results[1]

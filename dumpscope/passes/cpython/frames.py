@@ -18,6 +18,7 @@ MOST_FRAMES = 2000  # of one thread: twice the default recursion limit
 MOST_FRAMES_IN_ALL = 200_000
 _FIRST_ENTRY_FRAME_OWNER = 3
 _LONGEST_LINE_TABLE = 1 << 22
+_INIT_SHIM = "__init__"  # the "file" of a frame that 3.13 and later slip under a constructor that is often called
 _PTHREAD_BYTES = 1024
 
 
@@ -64,7 +65,8 @@ def read_stacks(process: Process, reader: Reader, thread_states: list[int]) -> l
             described = describe(code, offset)
             if described is None:
                 break
-            frames.append(Frame(address, code, described))
+            if described.file != _INIT_SHIM:
+                frames.append(Frame(address, code, described))
         budget -= len(frames)
         stacks.append(Stack(state, _native_id(process, reader, state, by_pointer, ids), frames))
     return stacks

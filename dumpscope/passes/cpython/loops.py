@@ -7,6 +7,7 @@ from dumpscope.model.memory import WordSpace, word_index
 from dumpscope.model.ranges import Array
 
 NO_OBJECT = -1
+CHUNK_HEADER = 16  # glibc's. A block whose size is an odd number of words reaches one word into the next header
 _DEBUG_PADDING = int.from_bytes(b"\xfd" * 7, "little", signed=True)  # what the debug allocator puts before a block
 _DEBUG_PREFIX, _DEBUG_OVERHEAD = 16, 24
 _LOWEST_POINTER = 1 << 22
@@ -178,7 +179,9 @@ class Runs(NamedTuple):
 
 
 @hot_loop
-def tally_blocks(blocks: Blocks, arena_start: Array, arena_end: Array, count: Array, total: Array, runs: Runs) -> int:
+def tally_blocks(
+    blocks: Blocks, arena_start: Array, arena_end: Array, as_chunks: bool, count: Array, total: Array, runs: Runs
+) -> int:
     """Adds up `count` and `total` by type; their last row is for blocks with no owner. Returns the runs' number.
 
     A label is twice the type's row, plus one inside an arena. The buffers of a group of arrays, whose `type` is
@@ -199,6 +202,8 @@ def tally_blocks(blocks: Blocks, arena_start: Array, arena_end: Array, count: Ar
             count[row] += 1
         total[row] += size
         label = 2 * (row if kind >= NO_OBJECT else unowned - 1 - kind) + (1 if in_arena else 0)
+        if as_chunks and not in_arena:  # to nest in the ledger, claim exactly what the glibc pass does
+            start, size = start - CHUNK_HEADER, size + CHUNK_HEADER - (size & 8)
         if label != last_label or start != last_end:
             runs.start[found], runs.label[found] = start, label
             found += 1

@@ -30,7 +30,14 @@ def summarize_objects(heap: Heap, arenas: Arenas) -> tuple[list[TypeTally], list
     count, total = np.zeros(len(names) + 1, np.int64), np.zeros(len(names) + 1, np.int64)
     runs = loops.Runs(*(np.empty(len(blocks.start), dtype) for dtype in (np.int64, np.int64, np.int32)))
     found = loops.tally_blocks.run(
-        len(blocks.start), blocks, arenas.ranges.start, arenas.ranges.end, count, total, runs
+        len(blocks.start),
+        blocks,
+        arenas.ranges.start,
+        arenas.ranges.end,
+        not heap.follows_references,
+        count,
+        total,
+        runs,
     )
     claims = Claims(Layer.TYPE, Ranges(runs.start[:found], runs.end[:found]), runs.label[:found], _paths(names, groups))
     return type_tallies(names, count[:-1], total[:-1]), sorted(groups, key=lambda group: -group.bytes), claims

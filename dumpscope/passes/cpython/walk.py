@@ -15,11 +15,13 @@ from dumpscope.passes.cpython.frames import Stack, read_stacks
 from dumpscope.passes.cpython.graph import build_graph
 from dumpscope.passes.cpython.heap import Heap, read_heap
 from dumpscope.passes.cpython.interpreter import Interpreter, find_interpreter, gil_holder
+from dumpscope.passes.cpython.libraries import library_claims
 from dumpscope.passes.cpython.occupancy import arena_claims, describe_arenas, sparse_arenas
 from dumpscope.passes.cpython.pymalloc import Arenas, find_arenas
 from dumpscope.passes.cpython.reader import Reader
 from dumpscope.passes.cpython.summary import summarize_objects
 from dumpscope.passes.cpython.types import find_types
+from dumpscope.passes.gaps import holds_heaps
 
 _ESSENTIAL_TYPES = {"dict", "function", "int", "list", "module", "str", "tuple", "type"}
 
@@ -33,6 +35,8 @@ def walk(process: Process, build: Build, allocations: Allocations | None, binari
     reader = Reader(process.memory, at.LAYOUTS[build.minor or 0])
     arenas = find_arenas(reader, build)
     interpreter = find_interpreter(reader, build)
+    if interpreter is None and not holds_heaps(process):  # the report already says how to take a full dump
+        return result
     heap, objects = None, None
     if interpreter is not None:
         stacks = read_stacks(process, reader, interpreter.thread_states)
@@ -48,6 +52,8 @@ def walk(process: Process, build: Build, allocations: Allocations | None, binari
         if not len(arenas.unread):
             summary.sparse_arenas = sparse_arenas(arenas, process.footprint, heap)
     result.claims = arena_claims(arenas, reader.layout, objects)
+    if heap and allocations:
+        result.claims.append(library_claims(process, allocations, heap.blocks))
     result.warnings += _warnings(arenas, interpreter, heap)
     return result
 
