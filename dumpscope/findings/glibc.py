@@ -104,9 +104,7 @@ def _arena_bloat(process: ProcessReport, heap: GlibcHeap, bloated: list[ArenaRep
         f"The most in any one is {size(max(_held(arena.free) for arena in bloated))}.",
     ]
     title = f"{len(bloated)} thread arenas hold {up_to}{size(held)} that the program has freed"
-    remedy = (
-        "Run with `MALLOC_ARENA_MAX=2`, so that threads reuse each other's memory, or call `malloc_trim(0)` after jobs."
-    )
+    remedy = "Run with `MALLOC_ARENA_MAX=2`, so that threads share free memory, or call `malloc_trim(0)` after jobs."
     return Finding("glibc-arena-bloat", "warning", process.pid, held, title, evidence, remedy)
 
 

@@ -45,7 +45,7 @@ class HeapStrip(Struct):
     size: int
     arena: int  # a row of `arena_table`
     used: list[int] = []  # percent of each of the equal parts, rounded up
-    top_bytes: int = 0
+    pins: list[int] = []  # the parts that are mostly free, and in which a hole ends
 
 
 class Damage(Struct):

@@ -8,7 +8,7 @@ import numpy as np
 from dumpscope.model.allocations import Allocations
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import Damage
-from dumpscope.model.ranges import Ranges
+from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import counted, size
 from dumpscope.passes.glibc import heaps as locate
 from dumpscope.passes.glibc.arenas import (
@@ -66,7 +66,7 @@ def read_chunks(process: Process) -> Chunks | None:
     if not heaps and not known:
         return None
     used, free = _store(walker, heaps, mapped)
-    found = find_cached(memory, layout, known, used)
+    found = find_cached(process, layout, known, used)
     faults = [*found.faults, *bin_faults(memory, layout, free, process.truncated)]
     if process.truncated:  # a list that leads past the cut is not broken
         faults = faults[len(found.faults) :]
@@ -83,7 +83,7 @@ def read_chunks(process: Process) -> Chunks | None:
     return chunks
 
 
-def _whole_chunks(layout: Layout, start: np.ndarray, usable: np.ndarray) -> Ranges:
+def _whole_chunks(layout: Layout, start: Array, usable: Array) -> Ranges:
     return Ranges(start - layout.header, start + usable - layout.word)
 
 

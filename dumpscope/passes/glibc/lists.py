@@ -1,12 +1,14 @@
 """malloc's lists of freed chunks: the caches, whose chunks still look used, and the bins."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.model.allocations import Allocations
 from dumpscope.model.compiled import hot_loop
+from dumpscope.model.dump import Process
 from dumpscope.model.memory import AddressSpace, WordSpace, word_index
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.glibc.arenas import Arena
@@ -61,11 +63,26 @@ def _follow(space: WordSpace, lists: Lists, link_bias: int, mask: int, out: Arra
     return count
 
 
-def find_cached(memory: AddressSpace, layout: Layout, arenas: list[Arena], used: Allocations) -> Cached:
+def find_cached(process: Process, layout: Layout, arenas: list[Arena], used: Allocations) -> Cached:
+    memory = process.memory
     tcache, tcache_faults = _members(memory, layout, _tcache_lists(memory, layout, used), 0, "tcache")
     fast, fast_faults = _members(memory, layout, _fastbin_lists(memory, layout, arenas), layout.header, "fastbin")
+    fast = np.r_[fast, np.fromiter(_leaving_fastbins(process, layout, arenas), np.int64)]
     tcache_rows, fast_rows = _rows_of(used, tcache), _rows_of(used, fast)
     return Cached(np.setdiff1d(tcache_rows, fast_rows, assume_unique=True), fast_rows, tcache_faults + fast_faults)
+
+
+def _leaving_fastbins(process: Process, layout: Layout, arenas: list[Arena]) -> Iterator[int]:
+    """Blocks that a thread inside malloc has unlinked and not yet returned: each still links to its bin's head."""
+    locked, memory = {arena.address for arena in arenas if arena.locked}, process.memory
+    for thread in process.threads if locked else ():
+        values = set(thread.registers.values())
+        for arena, chunk in product(values & locked, values):
+            size, link = memory.unpack("PP", chunk + layout.word) or (0, 0)
+            index, block = (size & ~FLAG_BITS) // layout.header - 2, chunk + layout.header
+            head = memory.word(arena + layout.top_offset - (layout.fastbins - index) * layout.word)
+            if 0 <= index < layout.fastbins and head in (link, link ^ block >> 12) and not block >> 62:
+                yield block
 
 
 def _rows_of(used: Allocations, blocks: Array) -> Array:

@@ -136,7 +136,9 @@ def _holes(process: Process, chunks: Chunks) -> Holes:
 
 
 def _largest(heaps: list[Heap]) -> list[Heap]:
-    largest = sorted(heaps, key=lambda heap: heap.start - heap.end)[:MAX_STRIPS]
+    largest = sorted((heap for heap in heaps if heap.limit > heap.first), key=lambda heap: heap.first - heap.limit)[
+        :MAX_STRIPS
+    ]
     return sorted(largest, key=lambda heap: (heap.arena, heap.start))
 
 
@@ -146,5 +148,7 @@ def _strip(chunks: Chunks, heap: Heap) -> HeapStrip:
     width = np.diff(edges)
     used = width - sum(_within(each, [heap]).overlap(edges[:-1], edges[1:]) for each in (chunks.free, chunks.cached))
     percent = -(-100 * used // np.maximum(width, 1))
-    top_bytes = heap.end - heap.limit if heap.has_top else 0
-    return HeapStrip(hex_address(heap.start), heap.end - heap.start, heap.arena, percent.tolist(), top_bytes)
+    holes = _within(chunks.free, [heap])
+    ends = np.unique(np.searchsorted(edges, holes.end[holes.end - holes.start >= 2 * width.max()], "right") - 1)
+    pins = [part for part in ends.tolist() if part < STRIP_PARTS and percent[part] < 50]
+    return HeapStrip(hex_address(heap.start), heap.end - heap.start, heap.arena, percent.tolist(), pins)
