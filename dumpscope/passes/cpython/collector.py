@@ -48,6 +48,5 @@ def _is_list_head(reader: Reader, address: Array) -> Array:
 
 
 def _length(reader: Reader, head: int, objects: int) -> int | None:
-    most = reader.memory.stored.total // (2 * GC_HEADER)
-    length = loops.ring_length.run(objects, reader.memory.word_space, head, most)
+    length = loops.ring_length.run(objects, reader.memory.word_space, head)
     return length if length >= 0 else None

@@ -73,8 +73,8 @@ def _variables(process: Process, module: Module) -> Ranges:
     near = np.flatnonzero((rows.end > module.base) & (rows.start <= end))
     writable = near[["w" in (perms or "w") for perms in regions["perms"].to_numpy()[near]]]
     ranges = Ranges.of(rows.start[writable], rows.end[writable]) & Ranges.span(module.base, module.size + _MOST_BSS)
-    captured = ranges & process.memory.captured
-    return captured[np.cumsum(captured.end - captured.start) <= _MOST_DATA]
+    stored = ranges & process.memory.stored
+    return stored[np.cumsum(stored.end - stored.start) <= _MOST_DATA]
 
 
 def _metatype(process: Process, self_typed: Array) -> int | None:

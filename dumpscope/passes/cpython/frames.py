@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.model.dump import Process
+from dumpscope.model.ranges import Array
 from dumpscope.model.stacks import PythonFrame
 from dumpscope.model.text import clean_name, clean_path
 from dumpscope.passes.cpython import layout as at
 from dumpscope.passes.cpython.lines import line_at
-from dumpscope.passes.cpython.reader import Reader
+from dumpscope.passes.cpython.reader import Reader, positions
 
 MOST_FRAMES = 2000  # of one thread: twice the default recursion limit
 MOST_FRAMES_IN_ALL = 200_000
@@ -40,6 +41,12 @@ class Stack:
     state: int
     thread: int | None  # the operating system's id
     frames: list[Frame]  # innermost first
+
+
+class Locals(NamedTuple):
+    function: list[str | None]
+    name: Array  # the address of a string
+    value: Array
 
 
 def read_stacks(process: Process, reader: Reader, thread_states: list[int]) -> list[Stack]:
@@ -72,11 +79,16 @@ def read_stacks(process: Process, reader: Reader, thread_states: list[int]) -> l
     return stacks
 
 
-def local_variables(reader: Reader, frame: Frame) -> list[tuple[int, int]]:
-    """The address of each local's name, and that of its value."""
-    names = reader.tuple_items(reader.word(frame.code_address + reader.layout.code.local_names))
-    values = reader.gather(frame.address + reader.layout.frame.locals + at.WORD * np.arange(len(names))) & ~1
-    return list(zip(names.tolist(), values.tolist(), strict=True))
+def local_variables(reader: Reader, stacks: list[Stack]) -> Locals:
+    """Those of every thread, outermost frame first."""
+    frames = [frame for stack in stacks for frame in reversed(stack.frames)]
+    address = np.array([frame.address for frame in frames], np.int64)
+    code = np.array([frame.code_address for frame in frames], np.int64)
+    tuples = reader.gather(code + reader.layout.code.local_names)
+    row, place = positions(reader.bounded(reader.gather(tuples + at.OB_SIZE) * reader.has_flag(tuples, at.IS_TUPLE)))
+    name = reader.gather(tuples[row] + reader.layout.tuple_items + at.WORD * place)
+    value = reader.gather(address[row] + reader.layout.frame.locals + at.WORD * place) & ~1
+    return Locals([frames[each].described.function for each in row.tolist()], name, value)
 
 
 def _walk(reader: Reader, state: int, most: int) -> Iterator[tuple[int, int, int]]:

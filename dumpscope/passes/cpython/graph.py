@@ -36,19 +36,28 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
     pairs.append((node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]]))
     edge_start, edge_target = _by_source(pairs, len(size))
 
-    named = _named_roots(heap, modules, stacks)
-    names: dict[int, str] = {}
-    for row, name in zip(_rows_at(objects.address, np.array(list(named), np.int64)), named.values(), strict=True):
-        if row >= 0:
-            names.setdefault(int(node_of[row]), name)
-    first_roots = np.array(list(names), np.int32)
+    # The program's own module comes first, and a package before its parts.
+    module_names = sorted(modules, key=lambda name: (name != "__main__", name.count(".")))
+    variables = local_variables(reader, stacks)
+    rows = _rows_at(
+        objects.address, np.r_[np.array([modules[name] for name in module_names], np.int64), variables.value]
+    )
+    named = np.flatnonzero(rows >= 0)
+    named = named[np.sort(np.unique(node_of[rows[named]], return_index=True)[1])]
+    first_roots = node_of[rows[named]]
     roots = np.r_[first_roots, _native_roots(heap, nodes, edge_start, edge_target, first_roots)].astype(np.int32)
 
     def edge_name(source: int, target: int) -> str | None:
         return attribute_name(reader, types, nodes.where(np.array([source])), int(nodes.address[target]))
 
     def root_name(position: int) -> str:
-        return clean_name(names.get(int(roots[position]), _NATIVE_ROOT))
+        if position >= len(named):
+            return _NATIVE_ROOT
+        place = int(named[position]) - len(module_names)
+        if place < 0:
+            return clean_name(f"module {module_names[place]}")
+        variable = reader.identifier(int(variables.name[place])) or "variable"
+        return clean_name(f"local {variable} of {variables.function[place]}()")
 
     def text(node: int) -> str | None:
         return reader.text(int(nodes.address[node]))
@@ -129,21 +138,6 @@ def _by_source(pairs: list[tuple[Array, Array]], nodes: int) -> tuple[Array, Arr
     edge_target = np.empty(len(source), np.int32)
     sort_edges.run(len(source), source, target, edge_start.copy(), edge_target)
     return edge_start, edge_target
-
-
-def _named_roots(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> dict[int, str]:
-    """By address. The program's own module comes first, and a package before its parts."""
-    roots: dict[int, str] = {}
-    for name in sorted(modules, key=lambda name: (name != "__main__", name.count("."))):
-        roots.setdefault(modules[name], f"module {name}")
-    for stack in stacks:
-        for frame in reversed(stack.frames):
-            for variable, value in local_variables(heap.reader, frame):
-                if value not in roots:
-                    roots[value] = (
-                        f"local {heap.reader.identifier(variable) or 'variable'} of {frame.described.function}()"
-                    )
-    return roots
 
 
 def _native_roots(heap: Heap, nodes: Objects, edge_start: Array, edge_target: Array, roots: Array) -> Array:

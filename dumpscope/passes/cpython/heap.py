@@ -63,8 +63,7 @@ def read_heap(
     follows_references = bool((allocations.index(classes) < 0).any())
     rows, buffers = _read_apart(reader, types, blocks)
     if follows_references:
-        variables = [value for stack in stacks for frame in stack.frames for _, value in local_variables(reader, frame)]
-        seeds = np.r_[classes, np.array(variables, np.int64), tracked_objects(reader, generations)]
+        seeds = np.r_[classes, local_variables(reader, stacks).value, tracked_objects(reader, generations)]
         known = census.objects_in(blocks, np.flatnonzero(blocks.type >= 0))
         more = discover(reader, types, known, seeds, Ranges.union([arenas.ranges, build.data, _images(process)]))
     else:  # some libraries allocate buffers in their own way

@@ -225,15 +225,17 @@ def follow_links(space: WordSpace, first: Array, count: Array, link_offset: int,
 
 
 @hot_loop
-def ring_length(space: WordSpace, head: int, most: int) -> int:
+def ring_length(space: WordSpace, head: int) -> int:
     """The number of objects on one of the collector's lists, or -1 if it does not lead back to its head."""
-    node, page, page_word = head, -1, 0
-    for length in range(most):
+    node, landmark, length, page, page_word = head, head, 0, -1, 0
+    while True:
         if node >> 12 != page:
             page, page_word = node >> 12, word_index(space, node & ~4095, 512)
-            if page_word < 0:
-                return -1
+        if page_word < 0 or node < 0:
+            return -1
         node = space.words[page_word + ((node & 4095) >> 3)] & ~3  # the low bits are flags
-        if node == head:
-            return length
-    return -1
+        if node in (head, landmark):
+            return length if node == head else -1
+        length += 1
+        if length & (length - 1) == 0:  # Brent's test for a loop that leaves the head out
+            landmark = node
