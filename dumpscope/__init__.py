@@ -9,9 +9,9 @@ from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from dumpscope.api import Report, analyze
+    from dumpscope.api import Diff, Report, analyze, diff
 
-__all__ = ["DumpscopeError", "Report", "__version__", "analyze"]
+__all__ = ["Diff", "DumpscopeError", "Report", "__version__", "analyze", "diff"]
 
 
 def __getattr__(name: str) -> Any:

@@ -73,7 +73,8 @@ def _link_map(memory: AddressSpace, program: elf.ElfImage, bias: int) -> Iterato
     for segment in program.segments[program.segments["type"] == elf.PT_DYNAMIC][:1]:
         words = memory.words(bias + int(segment["vaddr"]), min(int(segment["memsz"]), MIB)).tolist()
         debug = dict(zip(words[::2], words[1::2], strict=False)).get(DT_DEBUG)
-        entry, seen = memory.word(debug + width) if debug else None, set()
+        entry = memory.word(debug + width) if debug else None
+        seen: set[int] = set()
         while entry and entry not in seen and len(seen) < MAX_LINK_MAP_ENTRIES:
             seen.add(entry)
             fields = memory.unpack("PPPP", entry)

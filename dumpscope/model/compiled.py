@@ -64,7 +64,7 @@ hot_loop = HotLoop
 def _as_memoryviews(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         # numpy describes an unaligned array in a format that memoryview cannot index.
-        return value.data if value.flags.aligned else value.view(np.uint8).data.cast(value.dtype.char)  # type: ignore[call-overload]
+        return value.data if value.flags.aligned else value.view(np.uint8).data.cast(value.dtype.char)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, tuple):

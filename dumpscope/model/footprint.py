@@ -9,7 +9,7 @@ import pandas as pd
 
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.model.regions import numbers, region_ranges
+from dumpscope.model.regions import measure_column, numbers, region_ranges
 from dumpscope.model.totals import BASES, Totals
 
 
@@ -59,7 +59,7 @@ def locate_footprint(
     """Each region's figure is placed on the first set of pages that does not exceed it. Nothing is prorated."""
     basis = best_basis(regions, totals)
     rows = region_ranges(regions)
-    amount = numbers(regions, "size" if basis in (None, "virtual") else str(basis)).copy()
+    amount = numbers(regions, measure_column(basis)).copy()
 
     def candidates() -> Iterator[Ranges]:
         yield rows[amount == rows.end - rows.start]

@@ -43,7 +43,7 @@ class Part(NamedTuple):
 
 
 def kind_label(kind: str) -> Label:
-    return Label(str(kind), KIND_NAMES[kind])
+    return Label(str(kind), KIND_NAMES.get(kind, str(kind)))
 
 
 def ledger_from_parts(basis: str, total: int, parts: Iterable[Part], *, zeros_known: bool = False) -> Ledger:

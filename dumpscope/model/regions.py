@@ -97,6 +97,10 @@ def _nullable(values: Any, count: int, dtype: str) -> Any:
     return pd.arrays.IntegerArray(numbers, np.array([value is None for value in values], bool))
 
 
+def measure_column(measure: str | None) -> str:
+    return "size" if measure in (None, "virtual") else str(measure)
+
+
 def numbers(regions: pd.DataFrame, column: str) -> Array:
     """A column as int64, with zero for unknown."""
     return regions[column].to_numpy(str(regions[column].dtype).lower(), na_value=0).view(np.int64)

@@ -9,6 +9,7 @@ from dumpscope.model.common import Address, Gap
 from dumpscope.model.cpython import CPythonHeap
 from dumpscope.model.dotnet import DotnetHeap
 from dumpscope.model.glibc import GlibcHeap
+from dumpscope.model.group import Group
 from dumpscope.model.holders import Holder
 from dumpscope.model.ledger import Ledger
 from dumpscope.model.stacks import Crash, ThreadReport
@@ -95,5 +96,16 @@ class Report(Struct, kw_only=True, eq=False):
     source: Source
     findings: list[Finding] = []
     machine: Machine = field(default_factory=Machine)
-    group: None = None
+    group: Group | None = None
     processes: list[ProcessReport]
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """The ledger of the whole input: the group's, or the only process's."""
+        if self.group:
+            return self.group.ledger
+        return self.processes[0].ledger if len(self.processes) == 1 else None
+
+    @property
+    def program(self) -> str | None:
+        return self.processes[0].name if self.processes else None

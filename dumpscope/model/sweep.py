@@ -10,7 +10,7 @@ from dumpscope.model.claims import Claims, Label, LabelPath, Layer
 from dumpscope.model.footprint import Footprint
 from dumpscope.model.ledger import NOT_LOCATED, UNEXPLAINED, Ledger, Part, kind_label, ledger_from_parts
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.model.regions import Kind
+from dumpscope.model.regions import Kind, measure_column, numbers
 from dumpscope.model.text import file_name
 
 RANGES_PER_WINDOW = 1 << 16  # keeps the sweep's temporaries in the processor's cache
@@ -38,12 +38,21 @@ def build_ledger(
         row_label, row_paths = _region_paths(regions)
         parts = list(_unlocated_parts(footprint, claims, row_label, row_paths))
         parts += _located_parts(footprint, claims, row_label, row_paths)
-        # Anonymous memory is not explained by being called that.
-        parts = [
-            part._replace(path=(*part.path, UNEXPLAINED)) if len(part.path) == 1 and _ownerless(part.path) else part
-            for part in parts
-        ]
+        parts = list(map(_marked_if_ownerless, parts))
     return ledger_from_parts(footprint.basis, footprint.total, parts, zeros_known=bool(len(footprint.pages)))
+
+
+def ledger_of_regions(regions: pd.DataFrame, basis: str) -> Ledger:
+    """A ledger by kind, file and owner alone, on any measure that the rows have."""
+    row_label, row_paths = _region_paths(regions)
+    sums = pd.Series(numbers(regions, measure_column(basis))).groupby(row_label).sum()
+    parts = [_marked_if_ownerless(Part(row_paths[label], int(amount))) for label, amount in sums.items()]
+    return ledger_from_parts(basis, sum(part.bytes for part in parts), parts)
+
+
+def _marked_if_ownerless(part: Part) -> Part:
+    """Anonymous memory is not explained by being called that."""
+    return part._replace(path=(*part.path, UNEXPLAINED)) if len(part.path) == 1 and _ownerless(part.path) else part
 
 
 def _ownerless(path: LabelPath) -> bool:

@@ -49,3 +49,11 @@ class Totals(msgspec.Struct):
         if stated.commit_charge is not None:  # the rows give an estimate, the counter is exact
             del sums["commit_charge"]
         return msgspec.structs.replace(stated, **{name: value for name, value in sums.items() if value is not None})
+
+
+def measure_name(measure: str) -> str:
+    return MEASURE_TEXT.get(measure, (measure.replace("_", " "), ""))[0]
+
+
+def measure_meaning(measure: str) -> str:
+    return MEASURE_TEXT.get(measure, ("", ""))[1]

@@ -20,9 +20,7 @@ libc = ctypes.CDLL(None)
 class Mallinfo2(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_size_t)
-        for name in (
-            ["arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"]
-        )
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
     ]
 
 
@@ -42,7 +40,7 @@ def rollup(pid="self"):
 
 def _stderr_of(call):
     """The text that C code prints on descriptor 2 during call()."""
-    sink, saved = os.memfd_create("truth"), os.dup(2)
+    sink, saved = libc.memfd_create(b"truth", 0), os.dup(2)
     os.dup2(sink, 2)
     try:
         call()
@@ -60,7 +58,7 @@ def free_bins():
     stream = ctypes.c_void_p.in_dll(libc, "stderr")
     text = _stderr_of(lambda: libc.malloc_info(0, stream))
     rows = re.findall(r'from="(\d+)" to="(\d+)" total="(\d+)" count="(\d+)"', text)
-    bins = [dict(zip(("smallest", "largest", "total", "count"), map(int, r), strict=False)) for r in rows]
+    bins = [dict(zip(("smallest", "largest", "total", "count"), map(int, r))) for r in rows]
     return {"arenas": text.count("<heap nr="), "top_bins": sorted(bins, key=lambda b: -b["total"])[:3]}
 
 

@@ -1,0 +1,6 @@
+import sys
+
+from dumpscope.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,44 @@
+import argparse
+import sys
+from pathlib import Path
+
+from dumpscope.cli import outputs
+from dumpscope.cli.progress import progress_bar
+from dumpscope.model.text import printable
+
+SUMMARY = "Explain the memory in a core, a minidump, /proc files, a snapshot or pasted text."
+FAILING = {"warning": ("warning", "critical"), "critical": ("critical",)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    outputs.add_input(parser, "input", "a file or folder, recognized by its content; - is standard input")
+    outputs.add_output_flags(parser, "INPUT's name plus .html")
+    parser.add_argument("--csv", metavar="PATH", help="write the region table as CSV")
+    parser.add_argument("--smaps", metavar="FILE", help="a copy of /proc/PID/smaps, to add residency to a core")
+    add_analysis_flags(parser)
+    parser.add_argument("--include-contents", action="store_true", help="add samples of memory, which may be secret")
+    parser.add_argument("--fail-on", choices=FAILING, help="exit with status 1 if a finding is at least this severe")
+
+
+def add_analysis_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--binaries", metavar="DIR", type=Path, help="the dump's programs and libraries, for names")
+    parser.add_argument("--graph-limit", metavar="N", type=int, help="skip holders past N objects plus references")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    outputs.require_inputs(arguments, "analyze INPUT", "input")
+    default_html = outputs.base_name(arguments.input) + ".html"
+    paths = outputs.plan_outputs(arguments, [arguments.input, arguments.smaps], default_html)
+
+    from dumpscope.analysis import analyze_input
+    from dumpscope.cli.documents import deliver
+    from dumpscope.passes.options import make_options
+
+    options = make_options(arguments.binaries, arguments.include_contents, arguments.graph_limit)
+    with progress_bar() as progress:
+        report = analyze_input(arguments.input, options, smaps=arguments.smaps, progress=progress)
+    deliver(report, paths)
+    failing = [finding for finding in report.findings if finding.severity in FAILING.get(arguments.fail_on, ())]
+    for finding in failing if paths else ():
+        print(printable(f"{finding.severity}: {finding.title}"), file=sys.stderr)
+    return 1 if failing else 0

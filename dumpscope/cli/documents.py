@@ -1,0 +1,33 @@
+"""Sends a Report or a Diff to the places that were asked for, or else to the terminal."""
+
+from collections.abc import Mapping
+
+from dumpscope.cli.outputs import write_outputs
+from dumpscope.model.diff import Diff
+from dumpscope.model.report import Report
+from dumpscope.model.serialize import to_json
+from dumpscope.render.csv import regions_csv
+
+
+def deliver(document: Report | Diff, paths: Mapping[str, str]) -> None:
+    if not paths:
+        _print(document)
+    renderers = {"json": lambda: to_json(document) + b"\n", "html": lambda: _page(document).encode()}
+    if isinstance(document, Report):
+        renderers["csv"] = lambda: regions_csv(document).encode()
+    write_outputs(paths, renderers)
+
+
+def _page(document: Report | Diff) -> str:
+    from dumpscope.render import html
+
+    return html.report_page(document) if isinstance(document, Report) else html.diff_page(document)
+
+
+def _print(document: Report | Diff) -> None:
+    from dumpscope.render import terminal
+
+    if isinstance(document, Report):
+        terminal.print_report(document, terminal.terminal())
+    else:
+        terminal.print_diff(document, terminal.terminal())

@@ -1,0 +1,88 @@
+"""Two Reports give a Diff. Nothing here knows an allocator, so a new pass needs no new code."""
+
+from msgspec.structs import replace
+
+from dumpscope.compare.heaps import compare_figures, compare_types
+from dumpscope.compare.holders import growing_holders
+from dumpscope.compare.ledgers import comparable_ledgers, compare_ledgers
+from dumpscope.compare.pairing import pair_processes, same_program
+from dumpscope.compare.regions import compare_regions
+from dumpscope.model.diff import Change, Diff, GroupDiff, ProcessDiff
+from dumpscope.model.report import Finding, ProcessReport, Report
+from dumpscope.model.totals import Totals
+
+GROUP_MEASURES = ("resident", "pss", "unique", "per_extra_process")
+
+
+def compare(before: Report, after: Report) -> Diff:
+    warnings: list[str] = []
+    findings: list[Finding] = []
+    processes = []
+    for old, new in pair_processes(before.processes, after.processes):
+        if old and new:
+            processes.append(_compare_processes(old, new, warnings))
+            findings += growing_holders(old, new) if same_program(old, new) else ()
+        elif only := old or new:
+            processes.append(_unpaired(only, is_new=old is None))
+    if before.source.writer != after.source.writer and any(
+        p.ledger and p.ledger.basis == "captured" for p in processes
+    ):
+        warnings.append("Different tools wrote the two dumps, and each saves different mappings.")
+    warnings = list(dict.fromkeys(warnings))
+    return Diff(
+        before=before.source,
+        after=replace(after.source, warnings=after.source.warnings + warnings),
+        warnings=warnings,
+        findings=sorted(findings, key=lambda finding: -(finding.bytes or 0)),
+        findings_appeared=_missing_from(before, after),
+        findings_gone=_missing_from(after, before),
+        group=_compare_groups(before, after),
+        processes=processes,
+    )
+
+
+def _compare_processes(old: ProcessReport, new: ProcessReport, warnings: list[str]) -> ProcessDiff:
+    if not same_program(old, new):
+        warnings.append(
+            f"These are different programs ({old.name or 'unnamed'} on {old.os or 'an unknown system'}, and "
+            f"{new.name or 'unnamed'} on {new.os or 'an unknown system'}): a difference between them is not growth."
+        )
+    ledgers = comparable_ledgers(old, new, warnings)
+    return ProcessDiff(
+        new.name or old.name,
+        _changes(old.totals, new.totals, Totals.__struct_fields__),
+        ledger=compare_ledgers(*ledgers) if ledgers else None,
+        types=compare_types(old.heaps, new.heaps),
+        regions=compare_regions(old, new, ledgers[0].basis) if ledgers else None,
+        heap_figures=compare_figures(old.heaps, new.heaps),
+        pid_before=old.pid,
+        pid_after=new.pid,
+    )
+
+
+def _unpaired(process: ProcessReport, *, is_new: bool) -> ProcessDiff:
+    """A process that did not exist used nothing."""
+    measures = Totals.__struct_fields__
+    nothing = Totals(**{name: 0 for name in measures if getattr(process.totals, name) is not None})
+    if is_new:
+        totals, ledger = _changes(nothing, process.totals, measures), compare_ledgers(None, process.ledger)
+        return ProcessDiff(process.name, totals, ledger, pid_after=process.pid, only_in="after")
+    totals, ledger = _changes(process.totals, nothing, measures), compare_ledgers(process.ledger, None)
+    return ProcessDiff(process.name, totals, ledger, pid_before=process.pid, only_in="before")
+
+
+def _changes(old: object, new: object, measures: tuple[str, ...]) -> dict[str, Change]:
+    return {name: Change.of(getattr(old, name, None), getattr(new, name, None)) for name in measures}
+
+
+def _compare_groups(before: Report, after: Report) -> GroupDiff | None:
+    if before.group is None and after.group is None:
+        return None
+    old, new = before.ledger, after.ledger
+    ledger = compare_ledgers(old, new) if old and new and old.basis == new.basis else None
+    return GroupDiff(_changes(before.group, after.group, GROUP_MEASURES), ledger)
+
+
+def _missing_from(report: Report, other: Report) -> list[Finding]:
+    present = {(finding.id, finding.severity == "info") for finding in report.findings}
+    return [finding for finding in other.findings if (finding.id, finding.severity == "info") not in present]

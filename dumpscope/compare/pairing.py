@@ -1,0 +1,54 @@
+"""Which process of one report is which of the other."""
+
+from collections.abc import Callable, Hashable
+
+from dumpscope.model.report import ProcessReport
+
+Pair = tuple[ProcessReport | None, ProcessReport | None]
+COMM_LENGTH = 15  # Linux cuts a process's name here
+
+
+def same_program(old: ProcessReport, new: ProcessReport) -> bool:
+    """True unless something says otherwise. A program can rename itself, so its file counts too."""
+    if old.os and new.os and old.os != new.os:
+        return False
+    if not (old.name and new.name) or old.name[:COMM_LENGTH].lower() == new.name[:COMM_LENGTH].lower():
+        return True
+    program = _program_file(old)
+    return program is not None and program == _program_file(new)
+
+
+def _program_file(process: ProcessReport) -> str | None:
+    return next((each.name for each in process.modules if ".so" not in each.name and ".dll" not in each.name), None)
+
+
+def same_run(old: ProcessReport, new: ProcessReport) -> bool:
+    """Addresses are randomized, so equal ones mean one run. Containers reuse pids, so those alone prove nothing."""
+    if old.pid is not None and new.pid is not None and old.pid != new.pid:
+        return False
+    old_bases, new_bases = ({each.path: each.base for each in side.modules} for side in (old, new))
+    shared = old_bases.keys() & new_bases.keys()
+    return bool(shared) and all(old_bases[path] == new_bases[path] for path in shared)
+
+
+def pair_processes(before: list[ProcessReport], after: list[ProcessReport]) -> list[Pair]:
+    if len(before) == len(after) == 1:
+        return [(before[0], after[0])]
+    old_pids, new_pids = ({each.pid for each in side} for side in (before, after))
+    keys: list[Callable[[ProcessReport, set[int | None]], Hashable]] = [
+        lambda process, pids: (process.name, process.pid),
+        lambda process, pids: (process.name, process.parent_pid in pids),  # parents with parents, workers with workers
+        lambda process, pids: process.name,
+    ]
+    partner: dict[int, ProcessReport] = {}
+    unpaired = list(before)
+    for key in keys:
+        waiting: dict[Hashable, list[ProcessReport]] = {}
+        for old in reversed(unpaired):
+            waiting.setdefault(key(old, old_pids), []).append(old)
+        for position, new in enumerate(after):
+            if position not in partner and waiting.get(key(new, new_pids)):
+                partner[position] = waiting[key(new, new_pids)].pop()
+        taken = set(map(id, partner.values()))
+        unpaired = [old for old in unpaired if id(old) not in taken]
+    return [*((partner.get(position), new) for position, new in enumerate(after)), *((old, None) for old in unpaired)]

@@ -1,0 +1,1 @@
+"""Reports and Diffs as terminal text, HTML, Markdown and CSV."""

@@ -1,0 +1,138 @@
+"""The data behind the page's figures. Small things are folded here, never in the Report."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from dumpscope.model.diff import NodeChange
+from dumpscope.model.ledger import LedgerNode
+from dumpscope.model.ranges import hex_address
+from dumpscope.model.regions import KIND_NAMES, numbers
+from dumpscope.model.text import MIB
+
+Node = TypeVar("Node", LedgerNode, NodeChange)
+Tile = dict[str, Any]
+MAX_TILES = 500
+MAX_CHILDREN = 40
+MAP_ROWS, MAP_CELLS = 6, 240
+MIN_MAP_GAP = 256 * MIB
+# Ledger ids that have one colour in every figure. Others take their parent's.
+STATE_TONES = {"free": "free", "cached": "cached", "top": "top", "unexplained": "other", "not-located": "other"}
+
+
+def part_tone(ids: list[str]) -> str:
+    return next((STATE_TONES[each] for each in reversed(ids) if each in STATE_TONES), ids[0] if ids else "other")
+
+
+def ledger_tiles(ledger: LedgerNode, limit: int = MAX_TILES) -> Tile:
+    kept = _largest_nodes(ledger, lambda node: node.bytes, limit)
+
+    def tile(node: LedgerNode, depth: int) -> Tile:
+        tone = node.id if depth == 1 and node.id in KIND_NAMES else STATE_TONES.get(node.id)
+        children = [tile(child, depth + 1) for child in node.children if id(child) in kept]
+        if children and (rest := [child for child in node.children if id(child) not in kept]):
+            children.append({"name": f"{len(rest):,} smaller", "bytes": sum(child.bytes for child in rest)})
+        fields = {"id": node.id, "name": node.name, "tone": tone, "zeros": node.zero_bytes, "children": children}
+        return {"bytes": node.bytes} | {key: value for key, value in fields.items() if value}
+
+    return tile(ledger, 0)
+
+
+def change_tiles(ledger: NodeChange, limit: int = MAX_TILES) -> Tile:
+    """A tile is as large as the larger of its two sides, so that what vanished is still there."""
+    areas: dict[int, int] = {}
+
+    def measure(node: NodeChange) -> int:
+        areas[id(node)] = sum(map(measure, node.children)) or max(node.before, node.after)
+        return areas[id(node)]
+
+    def tile(name: str, nodes: list[NodeChange]) -> Tile:
+        inner = nodes[0].children if len(nodes) == 1 and id(nodes[0]) in kept else []
+        children = [tile(child.name, [child]) for child in inner if id(child) in kept]
+        if children and (rest := [child for child in inner if id(child) not in kept]):
+            children.append(tile(f"{len(rest):,} smaller", rest))
+        before, after = sum(node.before for node in nodes), sum(node.after for node in nodes)
+        area = sum(areas[id(node)] for node in nodes)
+        return {"name": name, "bytes": area, "before": before, "after": after, "children": children}
+
+    measure(ledger)
+    kept = _largest_nodes(ledger, lambda node: areas[id(node)], limit)
+    return tile(ledger.name, [ledger])
+
+
+def _largest_nodes(root: Node, weight: Callable[[Node], int], limit: int) -> set[int]:
+    kept: set[int] = set()
+    order = itertools.count()
+    waiting = [(0, next(order), root)]
+    while waiting and len(kept) < limit:
+        node = heapq.heappop(waiting)[2]
+        kept.add(id(node))
+        for child in heapq.nlargest(MAX_CHILDREN, node.children, key=weight):
+            heapq.heappush(waiting, (-weight(child), next(order), child))
+    return kept
+
+
+class MapCell(NamedTuple):
+    kind: str
+    start: str
+    end: str
+    bytes: int
+    regions: int
+    width: float
+
+
+def address_map(regions: pd.DataFrame) -> list[list[MapCell]]:
+    """Rows of neighbouring regions, split at the widest gaps. Widths follow the square root of size."""
+    placed = regions[regions["start"].notna() & regions["size"].notna()].sort_values("start", kind="stable")
+    if not len(placed):
+        return []
+    start, length = numbers(placed, "start").view(np.uint64), numbers(placed, "size")
+    end = start + length.view(np.uint64)
+    gaps = np.where(start[1:] > end[:-1], start[1:] - end[:-1], 0)
+    cuts = sorted(cut + 1 for cut in np.argsort(gaps)[::-1][: MAP_ROWS - 1].tolist() if gaps[cut] >= MIN_MAP_GAP)
+    kinds, names = pd.factorize(placed["kind"].fillna("unknown"))
+    rows = []
+    for first, last in itertools.pairwise([0, *cuts, len(placed)]):
+        weight = np.sqrt(length[first:last].astype(float)) + 1
+        share = weight / weight.sum()
+        slot = ((np.cumsum(share) - share) * MAP_CELLS).astype(int)  # regions that start in one slot share a cell
+        cells = []
+        for low, high in itertools.pairwise([*np.flatnonzero(np.diff(slot, prepend=-1)).tolist(), last - first]):
+            inside = slice(first + low, first + high)
+            kind = names[np.bincount(kinds[inside], length[inside]).argmax()]
+            bounds = hex_address(start[inside][0]), hex_address(end[inside][-1])
+            cells.append(MapCell(kind, *bounds, int(length[inside].sum()), high - low, 100 * share[low:high].sum()))
+        rows.append(cells)
+    return rows
+
+
+def stacked_paths(layers: Sequence[tuple[str, Sequence[float]]]) -> Iterator[tuple[str, str]]:
+    """SVG outlines for a strip: the highest layer first, so that each lower one is drawn over it."""
+    bins = min(len(shares) for _, shares in layers)
+    tops = 100 - np.cumsum([shares[:bins] for _, shares in layers], axis=0).clip(0, 100).round().astype(int)
+    for (tone, _), top in reversed(list(zip(layers, tops, strict=True))):
+        steps = "".join(f"V{height}h{len(list(run))}" for height, run in itertools.groupby(top.tolist()))
+        yield tone, f"M0 100{steps}V100z"
+
+
+class Step(NamedTuple):
+    name: str
+    amount: int
+    tone: str
+    left: float
+    width: float
+
+
+def waterfall(before: int, after: int, changes: list[tuple[str, int]]) -> list[Step]:
+    changes = sorted(changes, key=lambda change: (change[1] < 0, -abs(change[1])))  # growth first: never below zero
+    levels = list(itertools.accumulate((delta for _, delta in changes), initial=before))
+    scale = 100 / max(*levels, after, 1)
+    steps = [
+        Step(name, delta, "grown" if delta > 0 else "shrunk", min(level, level + delta) * scale, abs(delta) * scale)
+        for (name, delta), level in zip(changes, levels, strict=False)
+    ]
+    return [Step("Before", before, "total", 0, before * scale), *steps, Step("After", after, "total", 0, after * scale)]

@@ -1,0 +1,108 @@
+"""HTML pages. The one-file report and the app use the same templates."""
+
+import base64
+import gzip
+import importlib.util
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+import pandas as pd
+from markupsafe import Markup, escape
+
+from dumpscope.model import text
+from dumpscope.model.diff import Diff
+from dumpscope.model.regions import KIND_NAMES, MEASURES, measure_column
+from dumpscope.model.report import Report
+from dumpscope.model.resources import resource_folder
+from dumpscope.model.serialize import Region, region_rows, to_json
+from dumpscope.model.totals import measure_meaning, measure_name
+from dumpscope.model.version import VERSION
+from dumpscope.render import figures, markdown, words
+
+PLOTLY = "plotly.min.js"
+PAGE_SCRIPTS = ("format.js", "treemap.js", "regions.js", "page.js")
+UNKNOWN = "–"
+
+
+def report_page(report: Report, **context: Any) -> str:
+    return render("report.html", report=report, markdown=markdown.report_markdown(report), **context)
+
+
+def diff_page(diff: Diff, **context: Any) -> str:
+    return render("diff.html", diff=diff, markdown=markdown.diff_markdown(diff), **context)
+
+
+def render(template: str, **context: Any) -> str:
+    """With `served=True`, a page links to the app's static files. Otherwise it holds them."""
+    return _environment().get_template(template).render(context)
+
+
+def plotly_path() -> Path:
+    """The library that the plotly package ships. Importing the package itself would only cost time."""
+    spec = importlib.util.find_spec("plotly")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "package_data" / PLOTLY
+
+
+def stylesheet() -> str:
+    files = sorted(resource_folder("static").glob("*.css"), key=lambda file: (file.name != "base.css", file.name))
+    return "".join(file.read_text("utf-8") for file in files)
+
+
+def _script(name: str) -> str:
+    return (plotly_path() if name == PLOTLY else resource_folder("static") / name).read_text("utf-8")
+
+
+def _prose(value: str | None) -> Markup:
+    spans = words.code_spans(value or "")
+    return Markup().join(Markup("<code>%s</code>") % piece if code else escape(piece) for piece, code in spans)
+
+
+def _payload(document: msgspec.Struct) -> str:
+    return base64.b64encode(gzip.compress(to_json(document), 6, mtime=0)).decode()
+
+
+def _largest_regions(regions: pd.DataFrame, basis: str | None, count: int) -> list[Region]:
+    column = measure_column(basis) if measure_column(basis) in regions else "size"
+    return region_rows(regions.sort_values([column, "size"], ascending=False).head(count))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resource_folder("templates")),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        size=lambda count: UNKNOWN if count is None else text.size(count),
+        signed_size=lambda count: UNKNOWN if count is None else text.signed_size(count),
+        number=lambda count: UNKNOWN if count is None else f"{count:,}",
+        signed_number=lambda count: UNKNOWN if count is None else f"{count:+,}".replace("-", "−") if count else "0",
+        percent=lambda part, whole: UNKNOWN if part is None or whole is None else text.percent(part, whole),
+        counted=text.counted,
+        file_name=text.file_name,
+        prose=_prose,
+        measure_name=measure_name,
+        measure_meaning=measure_meaning,
+        payload=_payload,
+        fields=lambda struct: msgspec.structs.asdict(struct).items(),
+    )
+    environment.globals.update(
+        figures=figures,
+        words=words,
+        stacked_paths=figures.stacked_paths,
+        largest_regions=_largest_regions,
+        known_measures=lambda regions: [name for name in MEASURES if regions[name].notna().any()],
+        stylesheet=stylesheet,
+        script=_script,
+        PLOTLY=PLOTLY,
+        PAGE_SCRIPTS=PAGE_SCRIPTS,
+        KIND_NAMES=KIND_NAMES,
+        VERSION=VERSION,
+    )
+    return environment

@@ -1,0 +1,52 @@
+"""A summary to paste into a bug's text."""
+
+import re
+
+from dumpscope.model.diff import Diff
+from dumpscope.model.report import Finding, Report
+from dumpscope.model.text import percent, printable, signed_size, size
+from dumpscope.model.totals import measure_name
+from dumpscope.render import words
+
+MAX_FINDINGS = 8
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&#@!~$]")
+
+
+def _plain(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", printable(text))
+
+
+def _prose(text: str) -> str:
+    return "".join(f"`{printable(piece)}`" if code else _plain(piece) for piece, code in words.code_spans(text))
+
+
+def _findings(findings: list[Finding]) -> list[str]:
+    lines = []
+    for finding in findings[:MAX_FINDINGS]:
+        lines += ["", f"**{finding.severity.title()}: {_prose(finding.title)}**"]
+        lines += [f"- {_prose(text)}" for text in finding.evidence]
+        lines += [f"- What to do: {_prose(finding.remedy)}"] if finding.remedy else []
+    return lines
+
+
+def report_markdown(report: Report) -> str:
+    ledger = report.ledger
+    total = f": {size(ledger.bytes)} {_plain(measure_name(ledger.basis))}" if ledger else ""
+    lines = [f"### {_plain(words.title(report))}{total}", _plain(" · ".join(words.origin(report)))]
+    lines += _findings(report.findings) or ["", "No findings."]
+    if ledger and ledger.children:
+        lines += ["", "| Where | Size | Share |", "|---|---:|---:|"]
+        for _, name, amount in words.largest_parts(ledger, 8):
+            lines.append(f"| {_plain(name)} | {size(amount)} | {_plain(percent(amount, ledger.bytes))} |")
+    lines += [f"\n> {_prose(text)}" for text in report.source.warnings]
+    return "\n".join([*lines, "", f"dumpscope {_plain(report.source.dumpscope_version)}", ""])
+
+
+def diff_markdown(diff: Diff) -> str:
+    lines = [f"### {_plain(diff.before.name)} → {_plain(diff.after.name)}", _plain(words.diff_headline(diff))]
+    lines += [f"\n> {_prose(text)}" for text in words.diff_warnings(diff)]
+    lines += _findings(diff.findings + diff.findings_appeared)
+    if diff.ledger and (changes := words.largest_changes(diff.ledger, 8)):
+        lines += ["", "| Where | Change |", "|---|---:|"]
+        lines += [f"| {_plain(name)} | {signed_size(delta)} |" for name, delta in changes]
+    return "\n".join([*lines, ""])

@@ -1,0 +1,102 @@
+"""One screen: the findings, then where the memory is."""
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from dumpscope.model.diff import Diff
+from dumpscope.model.report import Finding, Report
+from dumpscope.model.text import counted, percent, printable, signed_size, size
+from dumpscope.model.totals import measure_meaning, measure_name
+from dumpscope.render import words
+
+SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
+MAX_FINDINGS, MAX_WARNINGS, MAX_EVIDENCE, LEDGER_ROWS = 4, 3, 4, 7
+MAX_WIDTH, BAR_WIDTH = 110, 16
+
+
+def terminal() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = min(console.width, MAX_WIDTH)
+    return console
+
+
+def prose(text: str, style: str = "") -> Text:
+    return Text.assemble(
+        *((printable(piece), "cyan" if code else "") for piece, code in words.code_spans(text)), style=style
+    )
+
+
+def print_report(report: Report, console: Console) -> None:
+    ledger = report.ledger
+    total = f": {size(ledger.bytes)} {measure_name(ledger.basis)}" if ledger else ""
+    console.print(Text(printable(words.title(report) + total), "bold"))
+    console.print(Text(printable(" · ".join(words.origin(report))), "dim"))
+    if report.source.includes_contents:
+        console.print(Text("This report holds samples of the process's memory.", "yellow"))
+    _print_warnings(report.source.warnings, console)
+    _print_findings(report.findings, console)
+    if not report.findings:
+        console.print(Text("\nNo findings.", "green"))
+    if ledger and ledger.children:
+        table = _table("right", "right", "left")
+        for _, name, amount in words.largest_parts(ledger, LEDGER_ROWS):
+            bar = _bar(amount, ledger.bytes, "blue")
+            table.add_row(size(amount), percent(amount, ledger.bytes), bar, Text(printable(name)))
+        console.print(
+            "", table, Text(f"{measure_name(ledger.basis).capitalize()}: {measure_meaning(ledger.basis)}", "dim")
+        )
+    for gap in report.source.gaps[:1]:
+        console.print(prose(f"Not in this input: {gap.what} {gap.how}", "dim"))
+
+
+def print_diff(diff: Diff, console: Console) -> None:
+    console.print(Text(printable(f"{diff.before.name} → {diff.after.name}"), "dim"))
+    console.print(Text(printable(words.diff_headline(diff)), "bold"))
+    _print_warnings(words.diff_warnings(diff), console)
+    _print_findings(diff.findings, console)
+    if diff.ledger and (changes := words.largest_changes(diff.ledger, LEDGER_ROWS)):
+        table, most = _table("right", "left"), max(abs(delta) for _, delta in changes)
+        for name, delta in changes:
+            bar = _bar(abs(delta), most, "red" if delta > 0 else "green")
+            table.add_row(signed_size(delta), bar, Text(printable(name)))
+        console.print("", table)
+    for label, findings in (("Appeared", diff.findings_appeared), ("Went away", diff.findings_gone)):
+        for finding in findings[:MAX_FINDINGS]:
+            console.print(Text.assemble((f"{label}: ", "bold"), prose(finding.title)))
+
+
+def _print_warnings(warnings: list[str], console: Console) -> None:
+    for text in warnings[:MAX_WARNINGS]:
+        console.print(Text.assemble(("Note: ", "yellow"), prose(text)))
+    if rest := warnings[MAX_WARNINGS:]:
+        console.print(Text(f"{counted(len(rest), 'more note')} in the --html report.", "dim"))
+
+
+def _print_findings(findings: list[Finding], console: Console) -> None:
+    """Only the first in full, so that all of it stays on one screen."""
+    for position, finding in enumerate(findings[:MAX_FINDINGS]):
+        if position <= 1:
+            console.print()
+        heading = Text.assemble((finding.severity.upper(), SEVERITY_STYLES[finding.severity]), " ")
+        console.print(heading + prose(finding.title, "bold") + Text(f" [{printable(finding.id)}]", "dim"))
+        details = [prose(text) for text in finding.evidence[:MAX_EVIDENCE]] if position == 0 else []
+        if finding.remedy and (position == 0 or finding.severity != "info"):
+            details.append(Text.assemble(("What to do: ", "bold green"), prose(finding.remedy)))
+        for text in details:
+            console.print(Padding(text, (0, 0, 0, 2), expand=False))
+    if rest := findings[MAX_FINDINGS:]:
+        console.print(Text(f"{counted(len(rest), 'more finding')} in the --html report.", "dim"))
+
+
+def _table(*alignments: str) -> Table:
+    table = Table.grid(padding=(0, 1))
+    for alignment in alignments:
+        table.add_column(justify="right" if alignment == "right" else "left", no_wrap=True)
+    table.add_column(overflow="fold")
+    return table
+
+
+def _bar(amount: int, whole: int, style: str) -> Text:
+    return Text("█" * min(max(round(BAR_WIDTH * amount / max(whole, 1)), 0), BAR_WIDTH) or "▏", style)

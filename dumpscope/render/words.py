@@ -1,0 +1,121 @@
+"""Sentences that the terminal, the page and the Markdown summary share."""
+
+import re
+from collections.abc import Iterator
+
+from dumpscope.model.diff import Diff, NodeChange
+from dumpscope.model.ledger import UNEXPLAINED, LedgerNode
+from dumpscope.model.report import Report, Source
+from dumpscope.model.text import counted, signed_size, size
+from dumpscope.model.totals import measure_name
+
+FORMAT_NAMES = {"elf-core": "core", "minidump": "minidump", "proc": "/proc files", "text": "pasted text"}
+SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "ios": "iOS", "netbsd": "NetBSD"}
+HEAP_NAMES = {"glibc": "malloc", "cpython": "Python", "dotnet": ".NET", "torch": "GPU", "ghc": "GHC"}
+MAIN_SHARE = 0.7  # a child with this much of its parent speaks for it
+_CODE = re.compile(r"`([^`]+)`")
+
+
+def code_spans(text: str) -> Iterator[tuple[str, bool]]:
+    """Each piece of a finding's text, and whether it was in backticks."""
+    return ((piece, position % 2 == 1) for position, piece in enumerate(_CODE.split(text)) if piece)
+
+
+def title(report: Report) -> str:
+    name = report.program or report.source.name
+    return name if len(report.processes) <= 1 else f"{name} and {counted(len(report.processes) - 1, 'other')}"
+
+
+def input_kind(source: Source) -> str:
+    kind = FORMAT_NAMES.get(source.format, source.format.replace("-", " "))
+    return f"{source.writer} {kind}" if source.writer else kind
+
+
+def origin(report: Report) -> list[str]:
+    """The facts that say what the input is."""
+    first = report.processes[0] if report.processes else None
+    facts = [report.source.name, input_kind(report.source)]
+    if first:
+        facts.append(" ".join(filter(None, (SYSTEM_NAMES.get(first.os or "", (first.os or "").title()), first.arch))))
+        facts.append("" if first.pid is None else f"pid {first.pid}")
+    facts.append((report.source.time or "")[:16].replace("T", " ") + " UTC" if report.source.time else "")
+    return [fact for fact in facts if fact]
+
+
+def figure_name(dotted_path: str) -> str:
+    """A heap figure's name, from its keys in the JSON."""
+    heap, *keys = dotted_path.removesuffix(".bytes").removesuffix("_bytes").replace("generations.", "").split(".")
+    return f"{HEAP_NAMES.get(heap, heap)}: {', '.join(keys).replace('_', ' ')}"
+
+
+def path_name(names: list[str]) -> str:
+    return " › ".join(names)
+
+
+def largest_parts(ledger: LedgerNode, limit: int) -> list[tuple[list[str], str, int]]:
+    """(ids, path, bytes) of a few nodes that add up to the total, with the largest ones opened."""
+    rows = [([child], child.bytes) for child in ledger.children]
+    while opened := [row for row in rows if row[0][-1].children and row[1] >= ledger.bytes / 5 and len(row[0]) < 4]:
+        path, amount = max(opened, key=lambda row: row[1])
+        rows.remove((path, amount))
+        rows += [([*path, child], child.bytes) for child in path[-1].children]
+    rows.sort(key=lambda row: -row[1])
+    shown = rows if len(rows) <= limit else rows[: limit - 1]
+    parts = [([node.id for node in path], path_name([node.name for node in path]), amount) for path, amount in shown]
+    if rest := rows[len(shown) :]:
+        parts.append(([], "Everything else", sum(amount for _, amount in rest)))
+    return parts
+
+
+def largest_changes(ledger: NodeChange, limit: int) -> list[tuple[str, int]]:
+    """(path, delta) of a few nodes whose changes add up to the whole change."""
+    rows = [([child], child.delta) for child in ledger.children]
+    scale = max(abs(ledger.delta), sum(abs(child.delta) for child in ledger.children))
+    while opened := [row for row in rows if row[0][-1].children and _movement(row[0][-1]) > scale / 10]:
+        path, delta = opened[0]
+        rows.remove((path, delta))
+        rows += [([*path, child], child.delta) for child in path[-1].children]
+    rows = sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1]))
+    shown = rows if len(rows) <= limit else rows[: limit - 1]
+    changes = [(path_name([node.name for node in path]), delta) for path, delta in shown]
+    if rest := ledger.delta - sum(delta for _, delta in shown):
+        changes.append(("Everything else" if shown else "Not broken down", rest))
+    return changes
+
+
+def _movement(node: NodeChange) -> int:
+    return sum(map(_movement, node.children)) if node.children else abs(node.delta)
+
+
+def diff_headline(diff: Diff) -> str:
+    ledger = diff.ledger
+    if ledger is None:
+        return "The two inputs have no measure of memory in common."
+    measure = measure_name(ledger.basis)
+    subject = f"{measure[0].upper()}{measure[1:]}" + ("" if ledger.basis == "commit_charge" else " memory")
+    if not ledger.delta:
+        moved = ", though parts of it moved" if _movement(ledger) else ""
+        return f"{subject} did not change{moved}: {size(ledger.after)}."
+    verb = "grew" if ledger.delta > 0 else "shrank"
+    sentence = f"{subject} {verb} by {size(abs(ledger.delta))}, from {size(ledger.before)} to {size(ledger.after)}."
+    path: list[NodeChange] = []
+    node: NodeChange = ledger
+    while node.children:
+        node = max(node.children, key=lambda child: child.delta / ledger.delta)
+        if path and (node.delta / path[-1].delta < MAIN_SHARE or node.id == UNEXPLAINED.id):
+            break
+        path.append(node)
+    if not path:
+        return sentence
+    lead = "Most of it is in" if path[-1].delta / ledger.delta >= 0.5 else "The largest part is in"
+    return f"{sentence} {lead} {path_name([each.name for each in path])} ({signed_size(path[-1].delta)})."
+
+
+def diff_warnings(diff: Diff) -> list[str]:
+    own = [
+        f"{side}: {text}"
+        for side, source in (("Before", diff.before), ("After", diff.after))
+        for text in source.warnings
+        if text not in diff.warnings
+    ]
+    return diff.warnings + own

@@ -1,0 +1,37 @@
+// Starts a page: navigation, theme, the copy button, then figures and tables.
+"use strict";
+
+for (const section of document.querySelectorAll("section[data-title]")) {
+  if (section.closest("details")) continue;
+  document.getElementById("contents").append(element("a", { href: `#${section.id}` }, section.dataset.title));
+}
+
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest?.("a[href^='#']");
+  const folded = link && document.getElementById(link.hash.slice(1))?.closest("details");
+  if (folded) folded.open = true;
+});
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const announceTheme = () => document.dispatchEvent(new Event("themechange"));
+prefersDark.addEventListener("change", announceTheme);
+document.getElementById("theme").addEventListener("click", () => {
+  const settings = document.documentElement.dataset;
+  settings.theme = (settings.theme ? settings.theme === "dark" : prefersDark.matches) ? "light" : "dark";
+  announceTheme();
+});
+
+document.getElementById("copy-summary")?.addEventListener("click", async ({ currentTarget: button }) => {
+  const summary = document.getElementById("summary");
+  try {
+    await navigator.clipboard.writeText(summary.value);
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy as Markdown"), 1500);
+  } catch {
+    document.getElementById("summary-dialog").showModal();
+    summary.select();
+  }
+});
+
+for (const target of document.querySelectorAll(".treemap")) whenShown(target, () => startTreemap(target));
+for (const root of document.querySelectorAll(".region-table")) whenShown(root, () => startRegionTable(root));
