@@ -99,7 +99,8 @@ def _finding(process: ProcessReport, heap: DotnetHeap, key: str, generation: Gen
 
 def _extent(key: str, generation: Generation) -> str:
     free = generation.free.bytes or 0
-    text = f"{GENERATION_NAMES[key]} has {size(free)} free"
+    name = GENERATION_NAMES[key] if key.startswith("gen") else f"The {GENERATION_NAMES[key].lower()}"
+    text = f"{name} has {size(free)} free"
     if generation.bytes:
         text += f", {percent(free, generation.bytes)} of its {size(generation.bytes)}"
     if generation.free.count:

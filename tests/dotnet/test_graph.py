@@ -44,3 +44,16 @@ def test_a_local_variable_is_a_root_of_its_thread(graph):
 def test_strings_can_be_read(graph):
     names = {graph.text(targets(graph, order)[0]) for order in nodes_of(graph, "Workload.Order")}
     assert names == {f"order-{number}" for number in range(5000)}
+
+
+def test_everything_that_the_workload_keeps_is_reached(graph):
+    """That includes a thread-static field, and the value of a `ConditionalWeakTable`."""
+    reached = set(graph.roots.tolist())
+    pending = list(reached)
+    while pending:
+        found = set(targets(graph, pending.pop())) - reached
+        reached |= found
+        pending += found
+    missed = {graph.type_names[graph.type[node]] for node in set(range(len(graph.address))) - reached}
+    assert nodes_of(graph, "Workload.PerThread") and nodes_of(graph, "Workload.Attachment")
+    assert {name for name in missed if name.startswith("Workload.")} == set()

@@ -89,7 +89,7 @@ def test_generations_and_unused_memory_add_up_to_what_is_committed(run, heap):
     listed = sum(generation["bytes"] for generation in heap["generations"].values()) + heap["unused_bytes"]
     rows = report_of(run)["processes"][0]["regions"]
     starts = [int(row["start"], 16) for row in rows if row["owner"] == ".NET heap"]
-    span = range(min(starts), max(starts) + 1)
+    span = range(min(starts), max(starts) + 1) if heap["layout"] == "regions" else starts
     mappings = [line.split()[:2] for line in (run.folder / "smaps").read_text().splitlines() if " rw-p " in line]
     bounds = [[int(side, 16) for side in addresses.split("-")] for addresses, _ in mappings]
     assert listed == pytest.approx(sum(end - start for start, end in bounds if start in span), rel=0.002)

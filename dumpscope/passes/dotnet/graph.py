@@ -24,6 +24,15 @@ from dumpscope.passes.dotnet.walk import Walk
 MAX_STACK_SIZE = 16 * MIB
 MAX_TEXT_LENGTH = 1000
 MAX_ANCESTORS = 64
+# Where the thread pointer has the list of each module's thread-local storage.
+TLS_VECTOR_AT: dict[tuple[str | None, str | None], int] = {
+    ("linux", "x86_64"): 8,
+    ("linux", "arm64"): 0,
+    ("windows", "x86_64"): 0x58,
+    ("windows", "arm64"): 0x58,
+    ("windows", "x86"): 0x2C,
+}
+TLS_VECTOR_WORDS, TLS_BLOCK_SIZE = 64, 1024
 ROOT_HANDLES = {
     "strong handle": (kinds.STRONG, kinds.SIZED_REF, kinds.REF_COUNTED),
     "pinned handle": (kinds.PINNED, kinds.ASYNC_PINNED),
@@ -43,12 +52,23 @@ def build_graph(process: Process, walk: Walk, handles: Handles, names: TypeNames
         walk.size,
         walk.type,
         [names.of(table) for table in walk.tables],
-        *edges,
+        *_with_dependents(walk, handles, *edges),
         roots=np.concatenate([nodes for _, nodes in groups]).astype(np.int32),
         root_name=lambda position: groups[bisect.bisect_right(ends, position)][0],
         edge_name=lambda source, target: _field_name(walk, names, source, target),
         text=lambda node: _text(process, walk, node),
     )
+
+
+def _with_dependents(walk: Walk, handles: Handles, edge_start: Array, edge_target: Array) -> tuple[Array, Array]:
+    """A dependent handle, as in a `ConditionalWeakTable`, is a reference from its key to its value."""
+    key, value = walk.find(handles.target), walk.find(handles.dependent)
+    key, value = key[(key >= 0) & (value >= 0)], value[(key >= 0) & (value >= 0)]
+    if not len(key):
+        return edge_start, edge_target
+    order = np.argsort(key)
+    added = np.cumsum(np.bincount(key + 1, minlength=len(edge_start)))
+    return edge_start + added, np.insert(edge_target, edge_start[key[order] + 1], value[order])
 
 
 def _roots(process: Process, walk: Walk, handles: Handles, names: TypeNames) -> Iterator[tuple[str, Array]]:
@@ -58,10 +78,10 @@ def _roots(process: Process, walk: Walk, handles: Handles, names: TypeNames) -> 
             yield clean_name(f"static {names.of(table)}.{_as_written(field)}"), walk.find(np.array([signed(value)]))
     for name, wanted in ROOT_HANDLES.items():
         yield name, walk.find(handles.targets(*wanted))
-    yield "dependent handle", walk.find(handles.dependent[handles.dependent != 0])
     regions = region_ranges(process.regions)
     for thread in process.threads:
         yield f"thread {thread.id}", np.unique(walk.find(_thread_words(process, regions, thread), interior=True))
+        yield f"thread statics of thread {thread.id}", _thread_statics(process, walk, thread)
 
 
 def _thread_words(process: Process, regions: Ranges, thread: Thread) -> Array:
@@ -71,6 +91,21 @@ def _thread_words(process: Process, regions: Ranges, thread: Thread) -> Array:
         live = Ranges.span(start, min(int(regions.end[row]) - start, MAX_STACK_SIZE)) & process.memory.stored
         words += [process.memory.words(low, high - low).astype(np.int64) for low, high in live]
     return np.concatenate(words)
+
+
+def _thread_statics(process: Process, walk: Walk, thread: Thread) -> Array:
+    """From .NET 9, only the runtime's thread-local storage refers to the array that has them."""
+    memory = process.memory
+    vector_at = TLS_VECTOR_AT.get((process.os, process.arch))
+    if thread.thread_pointer is None or vector_at is None:
+        return np.zeros(0, np.int64)
+    vector = memory.gather(np.array([signed(thread.thread_pointer + vector_at)]))
+    blocks = memory.gather(vector + np.arange(TLS_VECTOR_WORDS) * memory.word_size)
+    blocks = blocks[memory.offsets(blocks) >= 0]
+    nodes = np.unique(
+        walk.find(memory.gather(blocks[:, None] + np.arange(0, TLS_BLOCK_SIZE, memory.word_size)).ravel())
+    )
+    return np.array([node for node in nodes[nodes >= 0] if walk.tables[walk.type[node]].is_array], np.int64)
 
 
 def _field_name(walk: Walk, names: TypeNames, source: int, target: int) -> str | None:
@@ -83,8 +118,8 @@ def _field_name(walk: Walk, names: TypeNames, source: int, target: int) -> str |
         return None
     wanted = int(matches[0]) - types.width  # fields count from after the method table pointer
     for _ in range(MAX_ANCESTORS):
-        fields = [(field, name) for name, field in types.fields(table) if not field.flags & FIELD_STATIC]
-        if before := [(field.offset, field.element_type, name) for field, name in fields if field.offset <= wanted]:
+        fields = types.fields(table, FIELD_STATIC, 0)
+        if before := [(field.offset, field.element_type, name) for name, field in fields if field.offset <= wanted]:
             offset, element_type, name = max(before)
             if offset == wanted or element_type == ELEMENT_VALUE_TYPE:
                 return _as_written(name)

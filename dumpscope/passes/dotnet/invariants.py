@@ -120,7 +120,8 @@ def _with_end(memory: AddressSpace, heap: GcHeap, variables: Ranges) -> GcHeap:
         # The last allocation context always has room left, which turns into a free block when its thread ends.
         if not len(walk.unread) and (end in walk.contexts.end or end in walk.free.end) and end != segment.allocated:
             counts[end] = len(walk.address)
-        in_doubt |= 0 < walk.unread.total <= CONTEXT_SIZE  # a thread may be clearing the last context
+        # A thread may be clearing the last context. Page boundaries are the collector's other bookkeeping.
+        in_doubt |= 0 < walk.unread.total <= CONTEXT_SIZE and end % PAGE != 0
     if segment.used + memory.word_size in counts:  # gen0 reaches as far as the segment has ever been used
         return heap._replace(ephemeral_end=segment.used + memory.word_size)
     if segment.allocated in ends and not counts and not in_doubt:  # nothing has been added since the last collection

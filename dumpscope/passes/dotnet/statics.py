@@ -36,9 +36,8 @@ def static_references(types: TypeSystem, modules: set[int]) -> Iterator[tuple[Me
 
 
 def _static_fields(types: TypeSystem, table: MethodTable) -> Iterator[tuple[str, int]]:
-    for name, field in types.fields(table):
-        ordinary = field.flags & (FIELD_STATIC | FIELD_THREAD_LOCAL | FIELD_IN_IMAGE) == FIELD_STATIC
-        if ordinary and field.element_type in (ELEMENT_CLASS, ELEMENT_VALUE_TYPE):  # a struct is boxed
+    for name, field in types.fields(table, FIELD_STATIC | FIELD_THREAD_LOCAL | FIELD_IN_IMAGE, FIELD_STATIC):
+        if field.element_type in (ELEMENT_CLASS, ELEMENT_VALUE_TYPE):  # a struct is boxed
             yield name, field.offset
 
 

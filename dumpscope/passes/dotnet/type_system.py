@@ -5,6 +5,7 @@ Offsets that differ between versions are learnt from `System.String`, which ever
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -23,6 +24,7 @@ STRING_ATTRIBUTES = 0x102101  # public, sealed, serializable, beforefieldinit
 MODULE_WORDS = 256
 MODULE_OVERRIDE = 0x10  # in `flags2`, before .NET 9
 FIELD_STATIC, FIELD_THREAD_LOCAL, FIELD_IN_IMAGE = 1 << 24, 1 << 25, 1 << 26
+FIELD_RECORD = {8: struct.Struct("<QII"), 4: struct.Struct("<III")}
 ELEMENT_VALUE_TYPE, ELEMENT_CLASS = 0x11, 0x12
 
 
@@ -110,7 +112,7 @@ class TypeSystem:
             return None
         if found.flags != self.memory.integer(table.ee_class + self._attributes_at, 4):
             return None
-        first_field = next(self._field_records(table, metadata), None)
+        first_field = next(self._field_records(table, metadata, 1), None)
         return Definition(metadata, found) if first_field is None or first_field.row in found.fields else None
 
     def arguments(self, table: MethodTable) -> tuple[int, ...]:
@@ -121,21 +123,23 @@ class TypeSystem:
         dictionary = self.memory.word(table.element_or_arguments + (counts[0] - 1) * self.width)
         return self.memory.unpack(f"{counts[1]}P", dictionary or 0) or ()
 
-    def fields(self, table: MethodTable) -> Iterator[tuple[str, Field]]:
-        """Those that the type itself declares."""
+    def fields(self, table: MethodTable, mask: int, wanted: int) -> Iterator[tuple[str, Field]]:
+        """Those that the type itself declares, and whose masked flags are as wanted."""
         if (definition := self.definition(table)) is None:
             return
-        for field in self._field_records(table, definition.metadata):
-            name = definition.metadata.field_name(field.row) if field.row in definition.type.fields else None
-            if name is None:
-                return
-            yield name, field
+        metadata, rows = definition.metadata, definition.type.fields
+        for field in self._field_records(table, metadata, len(rows)):
+            if field.flags & mask == wanted and field.row in rows and (name := metadata.field_name(field.row)):
+                yield name, field
 
-    def _field_records(self, table: MethodTable, metadata: Metadata) -> Iterator[Field]:
+    def _field_records(self, table: MethodTable, metadata: Metadata, limit: int) -> Iterator[Field]:
         """A class has an array of `FieldDesc`, each of which points back at its method table."""
         row_mask = 0x1FFFF if len(metadata.tables["Field"]) <= 0x1FFFF else 0xFFFFFF  # a hash may lie above the row
+        record = FIELD_RECORD[self.width]
         for address in pointer_readings(self.memory, table.ee_class + 3 * self.width):
-            while table.canonical in pointer_readings(self.memory, address):
-                flags, place = self.memory.unpack("II", address + self.width) or (0, 0)
+            data = self.memory.read_some(address, limit * record.size)
+            for offset in range(0, len(data) - record.size + 1, record.size):
+                owner, flags, place = record.unpack_from(data, offset)
+                if table.canonical not in (owner, (address + offset + owner) % (1 << 8 * self.width)):
+                    break
                 yield Field(flags & row_mask, flags, place & (1 << 27) - 1, place >> 27)
-                address += self.width + 8

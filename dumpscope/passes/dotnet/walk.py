@@ -70,10 +70,10 @@ def _follow(words: Array, base: int, end: int, shift: int, rounding: int, types:
     """Records objects from `base`, where `words` begins. Returns the address of the first that it cannot."""
     slots, table_address, base_size, component_size, is_free, type_count, type_bytes = types
     filled, out_address, out_size, out_type, free_start, free_end = rows
-    objects, blocks = filled[0], filled[1]
-    at, last, kind, smallest = base, -1, 0, 3 << shift
+    objects, blocks, capacity = filled[0], filled[1], len(out_address)
+    at, last, kind, smallest = base, -1, 0, ((3 << shift) + rounding) & ~rounding
     stop = min(end, base + ((len(words) - 1) << shift))
-    while at < stop and objects < len(out_address) and blocks < len(free_start):
+    while at < stop and objects < capacity and blocks < capacity:
         index = (at - base) >> shift
         table = words[index] & ~3  # a collection marks objects in the low bits
         if table != last:
@@ -86,7 +86,7 @@ def _follow(words: Array, base: int, end: int, shift: int, rounding: int, types:
         size = base_size[kind]
         if component_size[kind] != 0:
             size += component_size[kind] * (words[index + 1] & 0xFFFFFFFF)
-        size = (max(size, smallest) + rounding) & ~rounding
+        size = (size + rounding) & ~rounding if size > smallest else smallest
         if size > end - at:
             break
         if is_free[kind]:
@@ -159,9 +159,9 @@ class _Walker:
         return max(self.walked, 256 * KIB)
 
     def _expected_objects(self) -> int:
-        """Errs on the low side: what has been walked, and a tenth of that density in the rest."""
+        """Errs on the low side: what has been walked, and a quarter of that density in the rest."""
         seen = int(self.rows.filled[0] + self.rows.filled[1])
-        return seen + seen * max(self.total - self.walked, 0) // (10 * max(self.walked, 256 * KIB))
+        return seen + seen * max(self.total - self.walked, 0) // (4 * max(self.walked, 256 * KIB))
 
     def _words_at(self, address: int, size: int) -> Array:
         words = self.memory.words(address, size + self.width)
