@@ -12,19 +12,23 @@ from dumpscope.model.progress import Progress, silent
 from dumpscope.model.ranges import hex_address
 from dumpscope.model.regions import REPORTED_COLUMNS
 from dumpscope.model.report import Heaps, ModuleReport, ProcessReport, Report, Source
-from dumpscope.model.stacks import Frame, ThreadReport
+from dumpscope.model.stacks import ThreadReport
 from dumpscope.model.sweep import build_ledger, mark_heaps
 from dumpscope.model.text import clean_name
 from dumpscope.model.version import VERSION
 from dumpscope.passes.address_space import free_address_space
 from dumpscope.passes.classify import classify
-from dumpscope.passes.cpython import CPythonResult, read_cpython
+from dumpscope.passes.commit import read_commit
+from dumpscope.passes.cpython import read_cpython
+from dumpscope.passes.cuda import read_cuda
 from dumpscope.passes.dotnet import read_dotnet
 from dumpscope.passes.gaps import input_gaps
 from dumpscope.passes.glibc import name_pinners, read_glibc
+from dumpscope.passes.group import summarize_group
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention import find_holders
 from dumpscope.passes.runner import PassRunner
+from dumpscope.passes.stacks import read_stacks
 
 
 def analyze_input(
@@ -59,7 +63,8 @@ def _analyze_dump(dump: Dump, name: str, options: Options, progress: Progress) -
         writer=dump.writer,
         time=datetime.fromtimestamp(dump.time, UTC).isoformat() if dump.time else None,
     )
-    report = Report(source=source, machine=dump.machine, processes=processes)
+    report = Report(source=source, machine=dump.machine, events=dump.events, processes=processes)
+    report.group = summarize_group(dump, processes)
     report.findings = find_causes(report)
     return report
 
@@ -68,12 +73,15 @@ def _analyze_process(process: Process, options: Options, run: PassRunner) -> Pro
     process.regions = classify(process)
     run.gaps += input_gaps(process)
     glibc = run("malloc heap", read_glibc, process)
+    cuda = run("GPU code", read_cuda, process, glibc, options)
     python = run("Python heap", read_cpython, process, glibc.allocations if glibc else None, options)
     dotnet = run(".NET heap", read_dotnet, process, options)
     if glibc and python and python.type_names:
         run("types that pin the malloc heap", name_pinners, glibc, python.type_names)
     graphs = [heap.graph for heap in (python, dotnet) if heap and heap.graph]
     holders = run("holders", find_holders, process, glibc, graphs, options)
+    stacks = run("stacks", read_stacks, process, glibc, python, options)
+    commit = run("commit charge", read_commit, process, options)
 
     run.progress("Adding up", None)
     regions = run.with_owners(process.regions)
@@ -86,30 +94,19 @@ def _analyze_process(process: Process, options: Options, run: PassRunner) -> Pro
         arch=process.arch,
         totals=process.totals,
         ledger=build_ledger(regions, process.footprint, run.claims, process.stated_parts),
-        crash=process.crash,
+        crash=stacks.summary.crash if stacks else process.crash,
         heaps=Heaps(
             glibc=glibc.summary if glibc else stated.glibc,
             cpython=python.summary if python else None,
             dotnet=dotnet.summary if dotnet else stated.dotnet,
+            torch=stated.torch,
+            ghc=stated.ghc,
         ),
         holders=holders.summary if holders else None,
+        cuda=cuda.summary if cuda else None,
+        commit=commit.summary if commit else None,
         free_address_space=free_address_space(process),
-        threads=_threads(process, python),
+        threads=stacks.summary.threads if stacks else [ThreadReport(each.id, each.name) for each in process.threads],
         modules=[ModuleReport(m.name, m.path, hex_address(m.base), m.size, m.id) for m in process.modules],
         regions=mark_heaps(regions, process.footprint, run.claims)[list(REPORTED_COLUMNS)],
     )
-
-
-def _threads(process: Process, python: CPythonResult | None) -> list[ThreadReport]:
-    threads = []
-    for thread in process.threads:
-        report = ThreadReport(thread.id, thread.name)
-        if thread.pc is not None:
-            module = process.module_at(thread.pc)
-            offset = hex_address(thread.pc - module.base) if module else None
-            report.frames = [Frame(hex_address(thread.pc), module.name if module else None, offset, trust="context")]
-        if python and python.frames:
-            report.python_frames = python.frames.get(thread.id, [])
-            report.holds_gil = python.gil_holder == thread.id
-        threads.append(report)
-    return threads

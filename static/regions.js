@@ -14,6 +14,8 @@ function loadReport() {
 // Addresses pass 2**53, so they are compared as text of one width.
 const paddedAddress = (hex) => (hex ?? "").replace("0x", "").padStart(16, "0");
 
+const shortPath = (path) => (path.length <= 32 ? path : path.slice(path.lastIndexOf(path.startsWith("/") ? "/" : "\\") + 1));
+
 class RegionTable {
   constructor(root, regions) {
     this.root = root;
@@ -22,6 +24,7 @@ class RegionTable {
     [this.search, this.kind, this.chip] = root.querySelector(".controls").children;
     this.regions = regions.map((region) => ({
       ...region,
+      label: region.path ? shortPath(region.path) : region.owner ?? "",
       address: paddedAddress(region.start),
       text: [region.start, region.kind, this.kindNames[region.kind], region.path, region.owner, region.perms].join(" ").toLowerCase(),
     }));
@@ -66,7 +69,7 @@ class RegionTable {
     const numeric = heading.classList.contains("num");
     const descending = heading.ariaSort ? heading.ariaSort === "ascending" : numeric;
     for (const each of this.headings) each.ariaSort = each === heading ? (descending ? "descending" : "ascending") : null;
-    const key = { start: (row) => row.address, path: (row) => row.path ?? row.owner ?? "" }[column] ?? ((row) => row[column] ?? (numeric ? -1 : ""));
+    const key = { start: (row) => row.address, path: (row) => row.label }[column] ?? ((row) => row[column] ?? (numeric ? -1 : ""));
     const order = descending ? -1 : 1;
     this.regions.sort((a, b) => (key(a) < key(b) ? -order : key(a) > key(b) ? order : 0));
     this.filter();
@@ -108,7 +111,7 @@ class RegionTable {
     const value = region[column];
     if (column === "start" || column === "perms") return element("td", { className: "mono" }, value ?? "–");
     if (column === "kind") return element("td", {}, element("i", { className: `swatch tone-${value}` }), this.kindNames[value] ?? value ?? "");
-    if (column === "path") return element("td", { className: "name" }, value ?? region.owner ?? "");
+    if (column === "path") return element("td", { className: "name", title: value ?? "" }, region.label);
     const title = value === null ? "unknown" : `${formatNumber(value)} bytes`;
     return element("td", { className: value ? "num" : "num muted", title }, formatSize(value));
   }

@@ -7,12 +7,12 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from dumpscope.cli import analyze, demo, diff
+from dumpscope.cli import analyze, demo, diff, serve, snapshot
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.text import printable
 from dumpscope.model.version import VERSION
 
-COMMANDS = (analyze, diff, demo)
+COMMANDS = (analyze, diff, snapshot, serve, demo)
 EXIT_UNUSABLE, EXIT_INTERRUPTED, EXIT_PIPE_CLOSED = 2, 130, 141
 
 

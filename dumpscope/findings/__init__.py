@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterable
 
 from dumpscope.findings.address_space import address_space_findings
+from dumpscope.findings.commit import commit_findings
 from dumpscope.findings.cpython import cpython_findings
 from dumpscope.findings.crash import crash_findings
+from dumpscope.findings.cuda import cuda_findings
 from dumpscope.findings.dotnet import dotnet_findings
 from dumpscope.findings.glibc import glibc_findings
+from dumpscope.findings.group import group_findings
+from dumpscope.findings.reported import reported_findings
 from dumpscope.findings.retention import retention_findings
+from dumpscope.findings.torch import torch_findings
 from dumpscope.findings.types import dominant_type
 from dumpscope.model.report import SEVERITIES, Finding, ProcessReport, Report
 
@@ -20,7 +25,13 @@ PROCESS_RULES: list[Callable[[ProcessReport], Iterable[Finding]]] = [
     dominant_type,
     address_space_findings,
 ]
-REPORT_RULES: list[Callable[[Report], Iterable[Finding]]] = []
+REPORT_RULES: list[Callable[[Report], Iterable[Finding]]] = [
+    cuda_findings,
+    commit_findings,
+    group_findings,
+    torch_findings,
+    reported_findings,
+]
 
 # The bytes of these say nothing about their weight, so they go first or last among findings of one severity.
 _PLACE = {("crash", "critical"): -1, ("harmless-reservation", "info"): 1, ("crash", "info"): 2}

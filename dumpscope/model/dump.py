@@ -9,10 +9,12 @@ from dumpscope.model.common import Gap
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.footprint import Footprint, locate_footprint
 from dumpscope.model.ledger import Part
+from dumpscope.model.machine import Machine
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.regions import region_table
-from dumpscope.model.report import Heaps, Machine
+from dumpscope.model.report import FreeAddressSpace, Heaps
+from dumpscope.model.reported import Event
 from dumpscope.model.stacks import Crash
 from dumpscope.model.totals import Totals
 
@@ -61,6 +63,7 @@ class Process:
     stated_totals: Totals = field(default_factory=Totals)
     stated_parts: dict[str, list[Part]] = field(default_factory=dict)  # by measure
     stated_heaps: Heaps = field(default_factory=Heaps)
+    stated_free_space: FreeAddressSpace | None = None
 
     @cached_property
     def totals(self) -> Totals:
@@ -81,6 +84,7 @@ class Dump:
     writer: str | None = None
     time: int | None = None  # of the capture, in seconds since 1970
     machine: Machine = field(default_factory=Machine)
+    events: list[Event] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 

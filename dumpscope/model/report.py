@@ -5,14 +5,19 @@ from typing import Literal
 import pandas as pd
 from msgspec import Struct, field
 
+from dumpscope.model.commit import Commit
 from dumpscope.model.common import Address, Gap
 from dumpscope.model.cpython import CPythonHeap
+from dumpscope.model.cuda import Cuda
 from dumpscope.model.dotnet import DotnetHeap
 from dumpscope.model.glibc import GlibcHeap
 from dumpscope.model.group import Group
 from dumpscope.model.holders import Holder
 from dumpscope.model.ledger import Ledger
+from dumpscope.model.machine import Machine
+from dumpscope.model.reported import Event, GhcHeap
 from dumpscope.model.stacks import Crash, ThreadReport
+from dumpscope.model.torch import TorchDevice
 from dumpscope.model.totals import Totals
 
 SCHEMA = 1
@@ -43,18 +48,12 @@ class Source(Struct):
     time: str | None = None  # of the capture, in ISO 8601, where the input records it
 
 
-class Machine(Struct):
-    memory: int | None = None
-    used: int | None = None
-    limit: int | None = None
-    limit_kind: str | None = None
-    limit_used: int | None = None  # what counts against `limit`
-
-
 class Heaps(Struct, omit_defaults=True):
     glibc: GlibcHeap | None = None
     cpython: CPythonHeap | None = None
     dotnet: DotnetHeap | None = None
+    torch: list[TorchDevice] | None = None
+    ghc: GhcHeap | None = None
 
 
 class ModuleReport(Struct):
@@ -84,7 +83,8 @@ class ProcessReport(Struct, kw_only=True, eq=False):
     crash: Crash | None = None
     heaps: Heaps = field(default_factory=Heaps)
     holders: list[Holder] | None = None
-    cuda: None = None
+    cuda: Cuda | None = None
+    commit: Commit | None = None
     free_address_space: FreeAddressSpace | None = None
     threads: list[ThreadReport] = []
     modules: list[ModuleReport] = []
@@ -97,6 +97,7 @@ class Report(Struct, kw_only=True, eq=False):
     findings: list[Finding] = []
     machine: Machine = field(default_factory=Machine)
     group: Group | None = None
+    events: list[Event] = []
     processes: list[ProcessReport]
 
     @property

@@ -13,7 +13,7 @@ WINDOWS_GRANULARITY = 64 * KIB  # allocations start on these boundaries, so smal
 
 def free_address_space(process: Process) -> FreeAddressSpace | None:
     if not process.lists_every_region or not len(process.regions):
-        return None
+        return process.stated_free_space
     rows = region_ranges(process.regions[process.regions["kind"] != "kernel"])
     top = int(rows.end.max(initial=0))
     if not 0 < top <= 4 * GIB or not (process.arch in ARCHES_32_BIT or process.arch is None):

@@ -97,7 +97,7 @@ def _environment() -> jinja2.Environment:
         words=words,
         stacked_paths=figures.stacked_paths,
         largest_regions=_largest_regions,
-        known_measures=lambda regions: [name for name in MEASURES if regions[name].notna().any()],
+        known_measures=lambda regions: [name for name in MEASURES if regions[name].any()],
         stylesheet=stylesheet,
         script=_script,
         PLOTLY=PLOTLY,

@@ -1,7 +1,7 @@
 """The process's and the system's memory counters. Offsets are those of minidumpapiset.h."""
 
 from dumpscope.ingest.minidump.container import Container, Stream
-from dumpscope.model.report import Machine
+from dumpscope.model.machine import Machine
 from dumpscope.model.totals import Totals
 
 HAS_BASIC, HAS_VIRTUAL_SIZE, HAS_PRIVATE_USAGE, HAS_JOB = 0x1, 0x2, 0x4, 0x10

@@ -1,0 +1,7 @@
+from collections.abc import Iterator
+
+from dumpscope.model.report import Finding, Report
+
+
+def reported_findings(report: Report) -> Iterator[Finding]:
+    yield from ()

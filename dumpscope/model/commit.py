@@ -1,0 +1,5 @@
+from msgspec import Struct
+
+
+class Commit(Struct):
+    """Windows commit charge, by module and section."""

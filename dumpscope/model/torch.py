@@ -1,0 +1,5 @@
+from msgspec import Struct
+
+
+class TorchDevice(Struct):
+    device: int | None = None
