@@ -35,7 +35,14 @@ def test_the_large_object_heap_is_blamed_for_its_own_holes(gc_heap):
     assert "CompactOnce" in found["remedy"]
 
 
-@pytest.mark.parametrize("mode", ["idle", "large"])
+def test_holes_that_a_background_collection_left_are_not_blamed_on_pins(gc_heap):
+    run = gc_heap("8", "workstation", "swept")
+    found = finding(report_of(run), "dotnet-fragmentation")
+    assert (found["severity"], found["bytes"]) == ("warning", run.truth["generations"]["gen2"]["fragmentation"])
+    assert "not been compacted" in found["title"]
+
+
+@pytest.mark.parametrize("mode", ["idle", "large", pytest.param("swept", marks=pytest.mark.slow)])
 def test_the_remedies_end_the_finding(gc_heap, mode):
     assert finding(report_of(gc_heap("8", "workstation", mode, remedy=True)), "dotnet-fragmentation") is None
 
