@@ -52,7 +52,7 @@ def stylesheet() -> str:
     return "".join(file.read_text("utf-8") for file in files)
 
 
-def _script(name: str) -> str:
+def script(name: str) -> str:
     return (plotly_path() if name == PLOTLY else resource_folder("static") / name).read_text("utf-8")
 
 
@@ -99,7 +99,7 @@ def _environment() -> jinja2.Environment:
         largest_regions=_largest_regions,
         known_measures=lambda regions: [name for name in MEASURES if regions[name].any()],
         stylesheet=stylesheet,
-        script=_script,
+        script=script,
         PLOTLY=PLOTLY,
         PAGE_SCRIPTS=PAGE_SCRIPTS,
         KIND_NAMES=KIND_NAMES,

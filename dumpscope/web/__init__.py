@@ -1,0 +1,1 @@
+"""The web app: upload, library, reports and comparisons."""

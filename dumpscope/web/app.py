@@ -1,0 +1,70 @@
+"""The Flask app: what holds for every request. The routes are in `pages` and `api`."""
+
+import base64
+import hashlib
+
+from flask import Flask, Response, jsonify, make_response, redirect, request
+from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Response as BaseResponse
+
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.render import html
+from dumpscope.web.api import add_api
+from dumpscope.web.gate import TOKEN_COOKIE, Gate
+from dumpscope.web.pages import add_pages, message_page
+
+
+def create_app(gate: Gate) -> Flask:
+    app = Flask("dumpscope", static_folder=None)
+    headers = _security_headers()
+
+    @app.before_request
+    def admit() -> BaseResponse | None:
+        offered = request.args.get("token")
+        if refusal := gate.check_sender({name.upper(): value for name, value in request.headers}, offered):
+            return _error(*refusal)
+        if gate.token and gate.is_token(offered) and request.path == "/":  # take it out of the address bar
+            response = redirect("/")
+            response.set_cookie(TOKEN_COOKIE, gate.token, httponly=True, samesite="Lax")
+            return response
+        return None
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.update(headers)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    @app.errorhandler(HTTPException)
+    def http_error(error: HTTPException) -> Response:
+        return _error(error.code or 500, error.description or error.name)
+
+    @app.errorhandler(DumpscopeError)
+    def stored_file_error(error: DumpscopeError) -> Response:
+        return _error(500, str(error))
+
+    add_pages(app, gate)
+    add_api(app, gate)
+    return app
+
+
+def _error(status: int, message: str) -> Response:
+    if request.path.startswith("/api/") or request.path.endswith(".json"):
+        return make_response(jsonify(error=message), status)
+    return make_response(message_page("That did not work", message), status)
+
+
+def _security_headers() -> dict[str, str]:
+    # A one-file report holds its scripts, which are allowed by their hashes. Plotly needs inline styles.
+    digests = (hashlib.sha256(html.script(name).encode()).digest() for name in (html.PLOTLY, *html.PAGE_SCRIPTS))
+    scripts = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+    policy = (
+        f"default-src 'none'; script-src 'self' {scripts}; style-src 'self' 'unsafe-inline'; img-src data: blob:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    )
+    return {
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "same-origin",
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
