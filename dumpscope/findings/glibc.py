@@ -82,7 +82,7 @@ def _remedy(heap: GlibcHeap, trimmable: int, held: int) -> str:
     hole_is_a_block = (heap.holes.typical_size or 0) >= MMAP_THRESHOLD
     if hole_is_a_block:
         steps.append(
-            f"Run with `MALLOC_MMAP_THRESHOLD_={MMAP_THRESHOLD}`, so that large blocks go back to the system when freed."
+            f"Run with `MALLOC_MMAP_THRESHOLD_={MMAP_THRESHOLD}`, so that freed large blocks go back to the system."
         )
     if 2 * trimmable >= held:
         steps.append(f"{'Or call' if steps else 'Call'} `malloc_trim(0)` after each batch of frees.")

@@ -1,7 +1,46 @@
+"""Memory that is still allocated, and that nothing points to."""
+
 from collections.abc import Iterator
 
+from dumpscope.model.glibc import Leak
 from dumpscope.model.report import Finding, ProcessReport
+from dumpscope.model.text import KIB, MIB, counted, percent, size
+
+MIN_WARNING, MIN_WARNING_SHARE = 4 * MIB, 0.05
+MIN_MENTION, MIN_MENTION_SHARE = 16 * KIB, 0.005
+_SHAPE_NOUNS = {"single": "lone chunk", "list": "linked list", "graph": "interlinked structure"}
 
 
 def retention_findings(process: ProcessReport) -> Iterator[Finding]:
-    yield from ()
+    heap = process.heaps.glibc
+    if heap is None or heap.unreachable is None or not heap.unreachable.bytes:
+        return
+    lost, in_use = heap.unreachable.bytes, (heap.used.bytes or 0) + (heap.mmapped.bytes or 0)
+    if lost < max(MIN_MENTION, MIN_MENTION_SHARE * in_use) and lost < MIN_WARNING:
+        return
+    # Without residency the total counts memory that was never touched, which would dwarf a real leak.
+    ledger = process.ledger
+    whole = ledger.bytes if ledger and ledger.basis in ("resident", "touched") else in_use
+    matters = lost >= max(MIN_WARNING, MIN_WARNING_SHARE * whole)
+    yield Finding(
+        "native-leak",
+        "warning" if matters else "info",
+        process.pid,
+        lost,
+        title=f"{size(lost)} is allocated, and nothing points to it",
+        evidence=[
+            f"{counted(heap.unreachable.count or 0, 'chunk')}, {percent(lost, in_use)} of malloc's bytes in use, "
+            "cannot be reached from any register, stack, global or other mapping.",
+            *map(_describe, heap.leaks[:3]),
+            "The scan is conservative: any word that looks like a pointer counts as one, so it can miss leaks. "
+            "Blocks that the program reaches only through disguised pointers look leaked.",
+        ],
+        remedy="Free these blocks where their last pointer is dropped. To see where they were allocated, "
+        "run with `LD_PRELOAD=liblsan.so.0`, or under `valgrind --leak-check=full`.",
+    )
+
+
+def _describe(leak: Leak) -> str:
+    parts = ", ".join(f"{each.count:,} × {each.name.removeprefix('chunks of ')}" for each in leak.types)
+    noun = _SHAPE_NOUNS.get(leak.shape, leak.shape)
+    return f"{size(leak.bytes)} in {counted(leak.structures, noun)} ({parts}), such as the one at {leak.example}."

@@ -17,8 +17,9 @@ class ObjectGraph:
     type_names: list[str]
     edge_start: Array  # int64, one more than there are nodes
     edge_target: Array  # int32
-    roots: Array  # int32 nodes, those with the most telling names first
+    roots: Array  # int32 nodes, those with the most telling names first, and conservative ones ("thread 12") last
     # The three functions are called for a few nodes only. Names never hold the program's data.
     root_name: Callable[[int], str]  # by position in `roots`: "module __main__", "static field", "thread 12"
     edge_name: Callable[[int, int], str | None]  # (source, target): a variable or attribute, where it has a name
     text: Callable[[int], str | None]  # a string node's contents, for --include-contents
+    untyped: int = 0  # the types below this index only tell a size

@@ -22,8 +22,8 @@ from dumpscope.passes.glibc.arenas import (
 )
 from dumpscope.passes.glibc.layout import Layout, layouts
 from dumpscope.passes.glibc.lists import Fault, bin_faults, find_cached
-from dumpscope.passes.glibc.mappings import MappedChunks, anonymous_memory, find_mapped_chunks, page_heads
-from dumpscope.passes.glibc.walk import Columns, Heap, Walker, damage_at
+from dumpscope.passes.glibc.mappings import MappedChunks, PageHeads, anonymous_memory, find_mapped_chunks, page_heads
+from dumpscope.passes.glibc.walk import NOT_CAPTURED, Columns, Heap, Walker, damage_at
 
 MAX_DAMAGE = 20
 
@@ -67,9 +67,9 @@ def read_chunks(process: Process) -> Chunks | None:
         return None
     used, free = _store(walker, heaps, mapped)
     found = find_cached(process, layout, known, used)
-    faults = [*found.faults, *bin_faults(memory, layout, free, process.truncated)]
-    if process.truncated:  # a list that leads past the cut is not broken
-        faults = faults[len(found.faults) :]
+    # A list that leads to memory that the dump lacks is not broken.
+    has_gaps = process.truncated or not main or any(run.stop == NOT_CAPTURED for heap in heaps for run in heap.runs)
+    faults = [*(() if has_gaps else found.faults), *bin_faults(memory, layout, free, has_gaps)]
     rows = np.sort(np.r_[found.tcache, found.fastbins])
     cached, fastbins = (_whole_chunks(layout, used.start[each], used.size[each]) for each in (rows, found.fastbins))
     if len(rows):
@@ -106,7 +106,7 @@ def _find_memory(
     if main and not main.contiguous:
         heaps += locate.mapped_pieces(walker, main, heads, rest)
         rest = anonymous - _extent(heaps)
-        heads = heads._make(column[rest.index(heads.address) >= 0] for column in heads)
+        heads = PageHeads(*(column[rest.index(heads.address) >= 0] for column in heads))
     heaps.sort(key=lambda heap: heap.start)
     apart = heaps[:1] + [heap for before, heap in pairwise(heaps) if before.end <= heap.start]
     return apart, find_mapped_chunks(process.memory, walker.layout, heads, rest, counters)

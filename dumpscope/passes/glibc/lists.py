@@ -174,7 +174,7 @@ def _has_size(memory: AddressSpace, layout: Layout, blocks: Array, sizes: Array)
     return (blocks % layout.alignment == 0) & np.where(sizes == ANY_SIZE, is_large, found == sizes)
 
 
-def bin_faults(memory: AddressSpace, layout: Layout, free: Ranges, truncated: bool) -> Iterator[Fault]:
+def bin_faults(memory: AddressSpace, layout: Layout, free: Ranges, has_gaps: bool) -> Iterator[Fault]:
     """Each free chunk's neighbours in its bin must point back at it. That rules out loops without following a list."""
     forward, back = layout.header, layout.header + layout.word
     for first in range(0, len(free), ROWS_PER_STEP):
@@ -183,6 +183,10 @@ def bin_faults(memory: AddressSpace, layout: Layout, free: Ranges, truncated: bo
         for out, home in ((forward, back), (back, forward)):
             neighbour = memory.gather(chunks + out)
             wrong = memory.gather(neighbour + home) != chunks
-            broken += wrong & (memory.offsets(neighbour) >= 0) if truncated else wrong
+            broken += (
+                wrong & (memory.offsets(neighbour + home) >= 0) & (memory.offsets(chunks + out) >= 0)
+                if has_gaps
+                else wrong
+            )
         for row in np.argsort(-broken, kind="stable")[: min(np.count_nonzero(broken), 16)].tolist():
             yield Fault(int(chunks[row]), "it is free, and its neighbours in its bin do not point back at it")

@@ -1,15 +1,109 @@
+"""Who holds the memory: one graph engine, fed by malloc's blocks and by each runtime's objects."""
+
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from dumpscope.model.claims import PassResult
+from dumpscope.model.common import Tally
 from dumpscope.model.dump import Process
+from dumpscope.model.glibc import GlibcHeap
 from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.holders import Holder
+from dumpscope.model.text import KIB
 from dumpscope.passes.glibc import GlibcResult
 from dumpscope.passes.options import Options
+from dumpscope.passes.retention.bridge import owned_by_runtimes, with_native_sizes
+from dumpscope.passes.retention.dominators import UNREACHED, DominatorTree, Edges, dominator_tree, shortest_referrers
+from dumpscope.passes.retention.holders import MAX_HOLDERS, holders_of
+from dumpscope.passes.retention.leaks import group_leaks
+from dumpscope.passes.retention.native import NativeGraph, native_graph
+from dumpscope.passes.retention.roots import roots_are_complete
+from dumpscope.passes.retention.scan import OverLimit
+
+MIN_HOLDER = 16 * KIB
+MIN_HOLDER_SHARE = 0.01
 
 
 def find_holders(
     process: Process, glibc: GlibcResult | None, graphs: Sequence[Callable[[], ObjectGraph | None]], options: Options
 ) -> PassResult[list[Holder] | None] | None:
     """Also fills in the unreachable chunks of glibc's summary."""
-    return None
+    if not graphs and not (glibc and glibc.chunks):
+        return None
+    try:
+        runtimes = [_within_limit(build(), options) for build in graphs]
+        return PassResult(_numbered(_holders(process, glibc, runtimes, options)))
+    except OverLimit:
+        warning = (
+            f"Holders and leaks were skipped: the heap has more than {options.graph_limit:,} objects and references. "
+            "Raise the limit with `--graph-limit`."
+        )
+        return PassResult(None, warnings=[warning])
+
+
+def _within_limit(graph: ObjectGraph | None, options: Options) -> ObjectGraph:
+    if graph is None or len(graph.size) + len(graph.edge_target) > options.graph_limit:
+        raise OverLimit
+    return graph
+
+
+def _without_redundant_threads(graph: ObjectGraph) -> ObjectGraph:
+    """A stale word on a stack that points into a static's list would split the list between two holders."""
+    firm = bisect_left(range(len(graph.roots)), True, key=lambda place: graph.root_name(place).startswith("thread "))
+    if firm == len(graph.roots):
+        return graph
+    referrer = shortest_referrers(Edges(graph.edge_start, graph.edge_target), graph.roots[:firm])
+    places = np.r_[np.arange(firm), firm + np.flatnonzero(referrer[graph.roots[firm:]] == UNREACHED)]
+    return replace(graph, roots=graph.roots[places], root_name=lambda place: graph.root_name(int(places[place])))
+
+
+def _tree(graph: ObjectGraph) -> DominatorTree:
+    return dominator_tree(Edges(graph.edge_start, graph.edge_target), graph.roots, graph.size)
+
+
+def _holders(
+    process: Process, glibc: GlibcResult | None, runtimes: list[ObjectGraph], options: Options
+) -> list[Holder]:
+    holders, totals = [], [int(graph.size.sum()) for graph in runtimes]
+    if glibc and glibc.chunks and glibc.summary:
+        is_decidable = not glibc.summary.partial and roots_are_complete(process)
+        if len(glibc.chunks.allocations):
+            native = native_graph(process, glibc.chunks, runtimes, options)
+            tree = _tree(native.graph)
+            if is_decidable:
+                _record_leaks(glibc.summary, native, tree, options)
+            totals.append(int(tree.retained[0]))
+            ignored = owned_by_runtimes(native, tree) if runtimes else None
+            holders = holders_of(native.graph, tree, _least(totals), options.include_contents, ignored)
+            runtimes = [with_native_sizes(graph, native, tree) for graph in runtimes]
+            del native, tree
+        elif is_decidable:
+            glibc.summary.unreachable = Tally(0, 0)
+    for graph in map(_without_redundant_threads, runtimes):
+        holders += holders_of(graph, _tree(graph), _least(totals), options.include_contents)
+    return sorted(holders, key=lambda holder: -holder.retained_bytes)[:MAX_HOLDERS]
+
+
+def _least(totals: list[int]) -> int:
+    """The graphs overlap, so the largest stands for the whole."""
+    return max(MIN_HOLDER, int(MIN_HOLDER_SHARE * max(totals)))
+
+
+def _record_leaks(heap: GlibcHeap, native: NativeGraph, tree: DominatorTree, options: Options) -> None:
+    lost = np.flatnonzero(tree.number == UNREACHED)
+    heap.unreachable = Tally(len(lost), int(native.graph.size[lost].sum()))
+    heap.leaks = list(group_leaks(native.graph, lost, options.include_contents)) if len(lost) else []
+
+
+def _numbered(holders: list[Holder]) -> list[Holder]:
+    """A diff pairs holders by name."""
+    seen = Counter[str]()
+    for holder in holders:
+        seen[holder.name] += 1
+        if seen[holder.name] > 1:
+            holder.name += f" ({seen[holder.name]})"
+    return holders

@@ -1,0 +1,47 @@
+"""Samples of what memory holds. Nothing here runs without --include-contents."""
+
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+
+from dumpscope.model.common import TypeTally
+from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.ranges import Array
+from dumpscope.model.text import clean_name
+
+MAX_SAMPLES = 5
+MAX_LENGTH = 80
+TRIES_PER_TYPE = 8
+MAX_TYPES = 64
+MAX_COMPARED = 100_000  # strings of one holder
+
+
+def _spread(nodes: Array, count: int) -> list[int]:
+    return nodes[:: -(-len(nodes) // count) or 1].tolist()
+
+
+def _texts_among(graph: ObjectGraph, nodes: Array) -> Array:
+    """The nodes of those common types of which a few have text."""
+    types = graph.type[nodes]
+    counts = np.bincount(types)
+    common = np.argsort(-counts, kind="stable")[: min(MAX_TYPES, np.count_nonzero(counts))]
+    textual = [kind for kind in common if any(map(graph.text, _spread(nodes[types == kind], TRIES_PER_TYPE)))]
+    return nodes[np.isin(types, textual)]
+
+
+def samples(graph: ObjectGraph, nodes: Array) -> list[str]:
+    texts = filter(None, map(graph.text, _spread(_texts_among(graph, nodes), 4 * MAX_SAMPLES)))
+    return list(islice(dict.fromkeys(clean_name(text, MAX_LENGTH) for text in texts), MAX_SAMPLES))
+
+
+def duplicates(graph: ObjectGraph, nodes: Array) -> list[TypeTally]:
+    counts, sizes = Counter[str](), Counter[str]()
+    for node in _spread(_texts_among(graph, nodes), MAX_COMPARED):
+        if text := graph.text(node):
+            counts[text] += 1
+            sizes[text] += int(graph.size[node])
+    repeated = (text for text, _ in sizes.most_common() if counts[text] > 1)
+    return [
+        TypeTally(clean_name(text, MAX_LENGTH), counts[text], sizes[text]) for text in islice(repeated, MAX_SAMPLES)
+    ]

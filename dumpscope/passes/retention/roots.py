@@ -1,0 +1,109 @@
+"""What keeps malloc's blocks alive from outside its heaps, in groups that have names."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dumpscope.model.dump import Module, Process, Thread
+from dumpscope.model.ranges import Array, Ranges, signed
+from dumpscope.model.regions import Kind, has_permission
+from dumpscope.model.text import MIB
+from dumpscope.passes.glibc.chunks import Chunks
+from dumpscope.passes.retention.scan import Pointers, Scanner
+from dumpscope.passes.retention.symbols import Globals, Symbols
+
+RED_ZONE = 128  # below the stack pointer, where an x86-64 leaf function keeps its locals
+MAX_THREAD_STACK = 16 * MIB  # a larger region may be a stack merged with other memory
+NEIGHBOURING_WORDS = 8  # pointers this close in data with no symbols are taken for one variable
+
+
+class RootGroup(NamedTuple):
+    name: Callable[[], str]
+    targets: Array
+
+
+class Roots(NamedTuple):
+    globals: list[RootGroup]
+    mappings: Pointers  # from memory that is neither malloc's, a module's nor a stack
+    doubtful: list[RootGroup]  # stacks, registers and constants, where many words only look like live pointers
+
+
+def roots_are_complete(process: Process) -> bool:
+    stacks = process.footprint.regions[(process.regions["kind"] == Kind.STACK).to_numpy()]
+    pointers = np.array([signed(thread.sp) for thread in process.threads if thread.sp], np.int64)
+    # A stack overflow leaves the pointer in no mapping that could be captured.
+    on_stacks = pointers[stacks.index(pointers) >= 0]
+    captured = process.memory.captured
+    return not process.truncated and bool(len(stacks & captured)) and bool((captured.index(on_stacks) >= 0).all())
+
+
+def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symbols) -> Roots:
+    regions, kind = process.footprint.regions, process.regions["kind"]
+    own = [Ranges.span(arena.address, arena.size) for arena in chunks.arenas if arena]
+    outside = regions[~kind.isin([Kind.IMAGE_CODE, Kind.KERNEL]).to_numpy()]
+    stacks = list(_stacks(process))
+    dead = [Ranges.of([start], [live]) for _, start, live, _ in stacks]
+    found = scanner.pointers_in(outside - Ranges.union([scanner.extent, chunks.tops, *own, *dead]))
+    is_placed = np.zeros(len(found.address), bool)
+
+    def take(start: int, end: int) -> Pointers:
+        rows = slice(*np.searchsorted(found.address, [start, end]))
+        fresh, is_placed[rows] = ~is_placed[rows], True
+        return Pointers(found.address[rows][fresh], found.target[rows][fresh])
+
+    in_stack = {thread.id: take(live, end).target for thread, _, live, end in stacks}
+    # Constant data can hold a pointer that was set at start-up, but mostly holds lookalikes.
+    is_constant = ((kind == Kind.IMAGE_DATA).to_numpy() & ~has_permission(process.regions, "w"))[
+        regions.index(found.address)
+    ]
+    constants = RootGroup(lambda: "read-only data", found.target[is_constant])
+    is_placed |= is_constant
+    variables = [
+        group
+        for module in process.modules
+        for group in _variables(module, take(signed(module.base), signed(module.base + module.size)), symbols)
+    ]
+    threads = [_thread_group(process, scanner, thread, in_stack.get(thread.id)) for thread in process.threads]
+    return Roots(variables, Pointers(found.address[~is_placed], found.target[~is_placed]), [*threads, constants])
+
+
+def _stacks(process: Process) -> Iterator[tuple[Thread, int, int, int]]:
+    """Each stack's start, where its live part starts, and its end. A thread's own storage lies at that end."""
+    regions, seen = process.footprint.regions, set()
+    for thread in sorted(process.threads, key=lambda thread: thread.sp or 0):
+        row = regions.row_of(thread.sp) if thread.sp else None
+        if thread.sp and row is not None and process.regions["kind"].iat[row] == Kind.STACK and row not in seen:
+            seen.add(row)
+            start, end = int(regions.start[row]), int(regions.end[row])
+            live = max(start, signed(thread.sp) - (RED_ZONE if process.arch == "x86_64" else 0))
+            is_only_a_stack = end - start <= MAX_THREAD_STACK or thread.id == process.pid
+            yield thread, start if is_only_a_stack else live, live, end
+
+
+def _thread_group(process: Process, scanner: Scanner, thread: Thread, in_stack: Array | None) -> RootGroup:
+    values = [signed(value) for value in (*thread.registers.values(), thread.thread_pointer or 0)]
+    rows = scanner.blocks.index(np.array(values, np.int64))
+    targets = rows[rows >= 0] if in_stack is None else np.r_[rows[rows >= 0], in_stack]
+    name = "main thread" if thread.id == process.pid else f"thread {thread.id}"
+    return RootGroup(lambda: name, targets.astype(np.int32))
+
+
+def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator[RootGroup]:
+    if not len(pointers.address):
+        return
+    table = symbols.globals_of(module)
+    symbol = table.ranges.index(pointers.address) if table else np.full(len(pointers.address), -1)
+    far = np.diff(pointers.address) > NEIGHBOURING_WORDS * symbols.memory.word_size
+    cuts = np.flatnonzero((np.diff(symbol) != 0) | (far & (symbol[1:] < 0))) + 1
+    for first, end in pairwise([0, *cuts.tolist(), len(symbol)]):
+        name = partial(_variable_name, module, table, int(symbol[first]), int(pointers.address[first]))
+        yield RootGroup(name, pointers.target[first:end])
+
+
+def _variable_name(module: Module, table: Globals | None, symbol: int, address: int) -> str:
+    if table and symbol >= 0:
+        return f"global {table.name(symbol)} of {module.name}"
+    return f"global {module.name}+{address - module.base:#x}"

@@ -1,0 +1,112 @@
+"""The conservative pointer scan: any aligned word that points into a block in use refers to it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from dumpscope.model.allocations import Allocations
+from dumpscope.model.memory import AddressSpace
+from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.text import KIB, MIB
+from dumpscope.passes.retention.dominators import Edges
+
+WINDOW = MIB
+WORTH_SKIPPING = 256 * KIB  # a smaller hole costs less to read than to step over
+GRANULE_BITS, GRANULE_SLOTS = 16, 1 << 20
+MAX_THREADS = 4
+
+Result = TypeVar("Result")
+
+
+class OverLimit(Exception):
+    """The graph has more nodes and edges than --graph-limit allows."""
+
+
+class Pointers(NamedTuple):
+    address: Array  # of the word
+    target: Array  # a row of the allocations
+
+
+class Scanner:
+    def __init__(self, memory: AddressSpace, blocks: Allocations, extent: Ranges, limit: int) -> None:
+        self.memory, self.blocks, self.extent = memory, blocks, extent
+        self._room = limit
+        self._spend(len(blocks))
+        self._low, self._high = int(extent.start[0]), int(extent.end[-1])
+        # Runtimes keep their own heaps between malloc's. This spares their pointers a binary search.
+        self._may_hold = np.zeros(GRANULE_SLOTS, bool)
+        for start, end in extent:
+            first, last = start >> GRANULE_BITS, end >> GRANULE_BITS
+            self._may_hold[np.arange(first, min(last + 1, first + GRANULE_SLOTS)) % GRANULE_SLOTS] = True
+        stored = memory.stored
+        self._readable = Ranges.of(stored.start, stored.end + WORTH_SKIPPING) & memory.captured
+
+    def pointers_in(self, ranges: Ranges) -> Pointers:
+        parts = [Pointers(np.zeros(0, np.int64), np.zeros(0, np.int32))]
+        for part in _in_parallel(self._pointers, self._windows(ranges)):
+            self._spend(len(part.target))
+            parts.append(part)
+        return Pointers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def edges(self, free: Ranges, extra_nodes: int) -> tuple[Array, list[Array]]:
+        """Each block's number of references, one place up, and the references in parts."""
+        degree, targets = np.zeros(len(self.blocks) + extra_nodes + 1, np.int64), []
+        used = self.extent - free[free.end - free.start >= WORTH_SKIPPING]
+        for first, counts, target in _in_parallel(self._references, self._windows(used)):
+            self._spend(len(target))
+            degree[first + 1 : first + 1 + len(counts)] += counts
+            targets.append(target)
+        return degree, targets
+
+    def _spend(self, count: int) -> None:
+        self._room -= count
+        if self._room < 0:
+            raise OverLimit
+
+    def _windows(self, ranges: Ranges) -> Iterator[tuple[int, int]]:
+        for start, end in ranges & self._readable:
+            for address in range(start + -start % self.memory.word_size, end, WINDOW):
+                yield address, min(WINDOW, end - address)
+
+    def _pointers(self, address: int, size: int) -> Pointers:
+        words = self.memory.words(address, size)
+        places = np.flatnonzero((words >= self._low) & (words < self._high))
+        values = words[places].astype(np.int64, copy=False)
+        likely = self._may_hold[values >> GRANULE_BITS & GRANULE_SLOTS - 1]
+        if not likely.all():
+            places, values = places[likely], values[likely]
+        target = self.blocks.index(values)
+        found = target >= 0
+        return Pointers(address + places[found] * self.memory.word_size, target[found].astype(np.int32))
+
+    def _references(self, address: int, size: int) -> tuple[int, Array, Array]:
+        where, target = self._pointers(address, size)
+        first, last = np.searchsorted(self.blocks.start, [address, address + size], "right").tolist()
+        first = max(first - 1, 0)
+        source = Allocations(self.blocks.start[first:last], self.blocks.size[first:last]).index(where)
+        kept = (source >= 0) & (source + first != target)
+        return first, np.bincount(source[kept]), target[kept]
+
+
+def _in_parallel(work: Callable[[int, int], Result], windows: Iterable[tuple[int, int]]) -> Iterator[Result]:
+    """In order, and only a little ahead of the reader. numpy lets go of the interpreter's lock."""
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    pending: deque[Future[Result] | Result] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for address, size in windows:
+            pending.append(pool.submit(work, address, size) if size == WINDOW else work(address, size))
+            if len(pending) > 4 * threads:
+                yield _finished(pending.popleft())
+        yield from (_finished(item) for item in pending)
+
+
+def _finished(item: Future[Result] | Result) -> Result:
+    return item.result() if isinstance(item, Future) else item
+
+
+def joined(degree: Array, targets: list[Array]) -> Edges:
+    return Edges(np.cumsum(degree, out=degree), np.concatenate([np.zeros(0, np.int32), *targets]))
