@@ -68,8 +68,11 @@ def _name(paths: Paths, example: int, shared_type: str | None) -> tuple[str, lis
     name, path = paths.describe(example)
     if shared_type and len(path) > 1:
         name = f"{shared_type} with several owners"
+    elif shared_type and paths.is_anonymous_root(example):
+        name = f"{name} → {shared_type}"
     elif shared_type:
-        name = f"{name} → {shared_type}" if paths.is_anonymous_root(example) else f"other {shared_type} roots"
+        kind = path[0].partition(" ")[0]  # module, static or local
+        name = f"other {kind}s" + ("" if kind == shared_type else f" of type {shared_type}")
     return clean_name(name), path
 
 
