@@ -79,6 +79,12 @@ def test_an_interpreter_is_found_under_any_name(workloads, tmp_path):
     assert types_of(only_process(run.kernel))["module"]["count"] > 10
 
 
+@pytest.mark.parametrize(("version", "module"), [("3.12", "_xxsubinterpreters"), ("3.14", "_interpreters")])
+def test_a_subinterpreter_is_admitted(workloads, version, module):
+    run = workloads.capture(interpreter(version), "-c", f"import {module}; kept = {module}.create(); {STOP}")
+    assert any("several Python interpreters" in text for text in analyze(run.kernel)["source"]["warnings"])
+
+
 def test_a_program_that_is_not_python_has_no_python_heap(workloads):
     assert "cpython" not in only_process(workloads.glibc_heap("mmapped").kernel)["heaps"]
 

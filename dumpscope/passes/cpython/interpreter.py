@@ -42,7 +42,15 @@ def find_interpreter(reader: Reader, build: Build) -> Interpreter | None:
         return None
     address, sys = found[0]
     threads = [thread for state, _ in found for thread in _thread_states(reader, state, offset)]
-    return Interpreter(address, threads, reader.namespace(sys["modules"]), "gettotalrefcount" in sys, len(found) > 1)
+    modules = reader.namespace(sys["modules"])
+    return Interpreter(address, threads, modules, "gettotalrefcount" in sys, _has_siblings(reader, build, address))
+
+
+def _has_siblings(reader: Reader, build: Build, main: int) -> bool:
+    """The runtime keeps a pointer to the newest interpreter just before the one to the main interpreter."""
+    newest = np.unique(build.words[:-1][build.words[1:] == main])
+    others = newest[(newest != main) & (build.data.index(newest) < 0)][:_MOST_CANDIDATES]
+    return any(main in state_words(reader, each)[1] and _sys_namespace(reader, each) for each in others.tolist())
 
 
 def state_words(reader: Reader, interpreter: int) -> tuple[Array, Array]:
