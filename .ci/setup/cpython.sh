@@ -6,7 +6,7 @@ tools=${DUMPSCOPE_TEST_TOOLS:-/var/tmp/dumpscope-tools}
 install_python() {
     local prefix=$tools/python-$1
     shift
-    [ -x "$prefix/bin/python" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$@"
+    [ -e "$prefix/bin/python" ] || [ -e "$prefix/python.exe" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$@"
 }
 
 versions="3.8 3.12 3.14"
@@ -15,6 +15,9 @@ if [ "${1:-}" = all ]; then
     install_python 3.7 python=3.7
     install_python 3.14.0 'python=3.14.0=*_cp314'
     install_python 3.14t python-freethreading=3.14
+    for version in 3.8 3.12 3.14; do
+        install_python "win-$version" --platform win-64 "python=$version"
+    done
 fi
 for version in $versions; do
     install_python "$version" "python=$version" numpy 'libblas=*=*netlib' # the smallest BLAS

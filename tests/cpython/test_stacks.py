@@ -17,11 +17,11 @@ def faulthandler_stacks(run):
 
 
 @every_version
-@pytest.mark.parametrize("gil", ["held", "released"])
-def test_frames_agree_with_faulthandler_and_the_gil_has_its_holder(workloads, version, gil):
-    run = workloads.python("ctypes_crash.py", gil, interpreter=interpreter(version))
+@pytest.mark.parametrize(("gil", "waiting"), [("held", 4), ("released", 0)])
+def test_frames_agree_with_faulthandler_and_the_gil_has_its_holder(workloads, version, gil, waiting):
+    run = workloads.python("ctypes_crash.py", gil, waiting, interpreter=interpreter(version))
     threads, expected = only_process(run.kernel)["threads"], faulthandler_stacks(run)
-    assert len(expected) == 4
+    assert len(expected) == waiting + 2
     assert {thread["id"]: thread["python_frames"] for thread in threads} == expected
     holders = [thread["id"] for thread in threads if thread["holds_gil"]]
     assert holders == ([run.truth["crashed"]] if gil == "held" else [])

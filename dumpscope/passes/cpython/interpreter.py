@@ -19,6 +19,7 @@ _LONGEST_SWITCH_INTERVAL = 1 << 32  # microseconds
 @dataclass(frozen=True, eq=False)
 class Interpreter:
     address: int
+    threads_head: int  # where it points to its newest thread state
     thread_states: list[int]
     modules: dict[str, int]  # sys.modules
     is_debug_build: bool
@@ -43,7 +44,9 @@ def find_interpreter(reader: Reader, build: Build) -> Interpreter | None:
     address, sys = found[0]
     threads = [thread for state, _ in found for thread in _thread_states(reader, state, offset)]
     modules = reader.namespace(sys["modules"])
-    return Interpreter(address, threads, modules, "gettotalrefcount" in sys, _has_siblings(reader, build, address))
+    return Interpreter(
+        address, address + offset, threads, modules, "gettotalrefcount" in sys, _has_siblings(reader, build, address)
+    )
 
 
 def _has_siblings(reader: Reader, build: Build, main: int) -> bool:
@@ -67,6 +70,7 @@ def gil_holder(reader: Reader, build: Build, interpreter: Interpreter) -> int | 
     interval = reader.gather(holder - at.WORD)
     is_held = (interval > 0) & (interval < _LONGEST_SWITCH_INTERVAL) & (reader.gather(holder + at.WORD, np.int32) == 1)
     is_held &= reader.memory.offsets(interval) < 0  # a number, not a pointer
+    is_held &= holder != interpreter.threads_head  # next id, newest thread, count: the same look with one thread
     holders = set(reader.gather(holder[is_held]).tolist())
     return holders.pop() if len(holders) == 1 else None
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Crashes inside ctypes while other threads wait. faulthandler prints every thread's frames first.
 
-With the argument "held" the crashing thread holds the GIL; with "released" nobody does.
+With the argument "held" the crashing thread holds the GIL; with "released" nobody does. The second argument
+is the number of threads that wait, besides the main one.
 """
 
 import ctypes
@@ -44,7 +45,7 @@ def crash():
 
 
 faulthandler.enable()
-for depth in (0, 5):
+for depth in range(int(sys.argv[2])):
     threading.Thread(target=wait_at_depth, args=(depth,), daemon=True).start()
 crasher = threading.Thread(target=crash)
 crasher.start()
