@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.browser import chromium
 from tests.support.tools import CORPUS, need_path
 from tests.support.workloads import Workloads
 
@@ -25,6 +26,12 @@ def workloads(tmp_path_factory):
 def corpus():
     """Other projects' dumps. They are not ours to ship, so they lie beside the checkout."""
     return need_path(CORPUS)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as running:
+        yield running
 
 
 @pytest.hookimpl(wrapper=True)

@@ -40,7 +40,7 @@ KIND_NAMES: dict[str, str] = {
     Kind.GUARD: "Guard pages",
     Kind.RESERVATION: "Reservations",
     Kind.KERNEL: "Kernel pages",
-    Kind.UNKNOWN: "Unknown mappings",
+    Kind.UNKNOWN: "Unclassified memory",
 }
 
 MEASURES = ("committed", "commit_charge", "resident", "pss", "private_dirty", "swap", "captured", "touched")

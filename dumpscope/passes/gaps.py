@@ -13,7 +13,8 @@ FULL_WINDOWS_DUMP = "Take a full dump: `procdump -ma PID`, or Task Manager's “
 def holds_heaps(process: Process) -> bool:
     """Whether the input has most of the writable private memory, and not just stacks and scraps."""
     regions = process.regions
-    private = has_permission(regions, "w") & (regions["backing"] != "file").to_numpy()
+    writable = has_permission(regions, "w") | regions["perms"].isna().to_numpy()
+    private = writable & ~regions["backing"].isin(("file", "image")).to_numpy()
     if process.resident_pages is not None or process.truncated:
         return bool(process.memory)
     return 2 * int(numbers(regions, "captured")[private].sum()) > int(numbers(regions, "size")[private].sum())
@@ -33,6 +34,8 @@ def input_gaps(process: Process) -> Iterator[Gap]:
                 "What is inside the heaps." if len(process.regions) else "The regions, and what is inside the heaps."
             )
             yield Gap(listed, FULL_WINDOWS_DUMP)
+        elif process.totals.committed is None:
+            yield Gap("Reserved regions, protections and the commit charge: it has no region list.", FULL_WINDOWS_DUMP)
         if not per_region:
             yield Gap(
                 "Which regions are in RAM: no minidump records that.", "Save the process's map from VMMap as CSV."

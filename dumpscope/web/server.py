@@ -79,9 +79,10 @@ class _RefusalResponse:
 
 
 def _gated_channel(gate: Gate) -> type[HTTPChannel]:
-    """Waitress stores a whole body before the app sees its request. This asks the gate as soon as the headers are in."""
+    """Waitress stores a whole body before the app sees its request. This asks the gate after the headers."""
 
     class GatedParser(HTTPRequestParser):
+        query = ""
         to_drain = 0
 
         def received(self, data: bytes) -> int:
@@ -93,7 +94,7 @@ def _gated_channel(gate: Gate) -> type[HTTPChannel]:
             had_headers = self.headers_finished
             consumed = super().received(data)
             if self.body_rcv is not None and self.headers_finished and not had_headers:
-                token = parse_qs(self.query or "").get("token", [None])[0]
+                token = parse_qs(self.query).get("token", [None])[0]
                 if refusal := gate.check_sender(self.headers, token) or gate.check_upload(self.content_length):
                     if not self.expect_continue and self.content_length <= MAX_DRAINED_BODY:
                         self.to_drain = self.content_length

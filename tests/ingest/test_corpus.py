@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.reports import analyze, finding
+from tests.support.reports import analyze, finding, published_schema
 from tests.support.tools import CORPUS
 
 
@@ -21,6 +21,7 @@ def cases():
 @pytest.mark.parametrize(("name", "expected"), cases())
 def test_dump_agrees_with_other_tools(corpus, name, expected):
     report = analyze(corpus / name)
+    published_schema("report").validate(report)
     (process,) = report["processes"]
     crash = process["crash"] or {}
     ours = {

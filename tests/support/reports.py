@@ -1,8 +1,28 @@
 """Reports as their JSON, which is what users program against."""
 
 import json
+from functools import cache
+
+import jsonschema
 
 import dumpscope
+from tests.support.tools import ROOT
+
+
+@cache
+def published_schema(name):
+    return jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / f"{name}.schema.json").read_text()))
+
+
+def compare(before, after):
+    """The diff, once it has passed the checks that hold for every diff."""
+    diff = json.loads(dumpscope.diff(before, after).to_json())
+    published_schema("diff").validate(diff)
+    for side in [diff["group"], *diff["processes"]]:
+        if side and side["ledger"]:
+            for key in ("before", "after", "delta"):
+                assert_sums(side["ledger"], key)
+    return diff
 
 
 def analyze(path, **options):
@@ -20,13 +40,13 @@ def only_process(path, **options):
     return process
 
 
-def assert_sums(node):
-    assert node["bytes"] >= 0
+def assert_sums(node, key="bytes"):
+    assert node[key] >= 0 or key == "delta"
     if node["children"]:
-        assert sum(child["bytes"] for child in node["children"]) == node["bytes"], node["id"]
+        assert sum(child[key] for child in node["children"]) == node[key], node["id"]
         assert len({child["id"] for child in node["children"]}) == len(node["children"])
     for child in node["children"]:
-        assert_sums(child)
+        assert_sums(child, key)
 
 
 def ledger_node(ledger, *ids):

@@ -43,6 +43,10 @@ def need_kernel_cores():
         pytest.skip("needs kernel.core_pattern=core and an unlimited hard limit on cores")
 
 
+def sample(name):
+    return SAMPLES / f"{name}.xz"
+
+
 def run_cli(*arguments, **options):
     """Runs the dumpscope command from this checkout."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}

@@ -30,6 +30,10 @@ class Run:
         return self.folder / "gcore.core"
 
     @property
+    def minidump(self):
+        return self.folder / "windows.dmp"
+
+    @property
     def proc(self):
         return self.folder / "proc"
 
@@ -73,6 +77,33 @@ class Workloads:
     def glibc_heap(self, *arguments, **options):
         need_linux()
         return self.capture(self.build("glibc_heap.c"), *arguments, **options)
+
+    def rounds(self, script, *arguments, rounds=(1, 3)):
+        """One Python process at several moments: a Run with a gcore for each."""
+        key = (script, arguments, rounds)
+        if key not in self.runs:
+            need_linux()
+            need_program("gcore")
+            folder = self.folder / f"run-{len(self.runs)}"
+            command = [folder, *rounds, "--", sys.executable, WORKLOADS / "python" / script, *arguments]
+            subprocess.run(["bash", WORKLOADS / "rounds.sh", *map(str, command)], check=True, timeout=900)
+            self.runs[key] = [Run(folder / str(number)) for number in rounds]
+        return self.runs[key]
+
+    def windows(self, dump_type, *arguments):
+        """A minidump of windows/memory.c, written under Wine. See that file for the arguments."""
+        key = ("windows", dump_type, arguments)
+        if key not in self.runs:
+            need_program("wine")
+            folder = self.folder / f"run-{len(self.runs)}"
+            folder.mkdir(exist_ok=True)
+            compiler = need_program("x86_64-w64-mingw32-gcc")
+            subprocess.run([compiler, "-O1", WORKLOADS / "windows/memory.c", "-o", folder / "memory.exe"], check=True)
+            command = ["bash", WORKLOADS / "windows/wine.sh", "memory.exe", "windows.dmp", dump_type, *arguments]
+            with (folder / "truth.json").open("w") as truth:
+                subprocess.run(command, cwd=folder, stdout=truth, check=True)
+            self.runs[key] = Run(folder)
+        return self.runs[key]
 
     def python(self, script, *arguments, interpreter=sys.executable, **options):
         return self.capture(interpreter, WORKLOADS / "python" / script, *arguments, **options)

@@ -11,13 +11,13 @@ from dumpscope.ingest.minidump.container import Container, Stream
 from dumpscope.ingest.minidump.contexts import PROCESSORS, Processor
 from dumpscope.ingest.minidump.exceptions import describe_crash, read_exception
 from dumpscope.ingest.minidump.lists import MemoryRanges, read_memory, read_modules, read_threads
-from dumpscope.ingest.minidump.windows_regions import windows_regions
+from dumpscope.ingest.minidump.windows_regions import regions_from_ranges, windows_regions
 from dumpscope.ingest.proc.parse import parse_mappings, parse_status
 from dumpscope.ingest.proc.process import apply_status
 from dumpscope.model.dump import Dump, Process
 from dumpscope.model.ledger import Part, kind_label
 from dumpscope.model.memory import AddressSpace
-from dumpscope.model.regions import Kind, region_table
+from dumpscope.model.regions import Kind
 
 FORMAT = "minidump"
 SYSTEMS = {1: "windows", 2: "windows", 0x8101: "macos", 0x8102: "ios", 0x8201: "linux", 0x8203: "android"}
@@ -87,7 +87,7 @@ def _add_regions(
         regions = listed
     process.lists_every_region = len(regions) > 0 and not container.is_cut
     if not len(regions) and ranges.is_full:
-        regions = region_table({"start": ranges.start, "size": ranges.size})
+        regions = regions_from_ranges(ranges, process.modules)
     process.regions = ordered(regions, warnings)
     measure_capture(process)
     if not len(regions) and process.memory:

@@ -1,9 +1,12 @@
 """The region table of a Windows process, from its MemoryInfoList."""
 
+import bisect
+
 import numpy as np
 import pandas as pd
 
 from dumpscope.ingest.minidump.container import Container, Stream
+from dumpscope.ingest.minidump.lists import MemoryRanges
 from dumpscope.model.dump import Module
 from dumpscope.model.regions import check_region_count, region_table
 from dumpscope.model.windows import COPY_ON_WRITE, PAGE_GUARD, WRITABLE
@@ -50,6 +53,27 @@ def windows_regions(container: Container, modules: list[Module], address_mask: i
             "backing": [BACKING.get(each) for each in kind.tolist()],
             "allocation_base": bases,
             "protection": protection,
+        }
+    )
+
+
+def regions_from_ranges(ranges: MemoryRanges, modules: list[Module]) -> pd.DataFrame:
+    """For a full dump with no region list, such as Wine's: its ranges are regions, of which only images are known."""
+    by_base = sorted(modules, key=lambda module: module.base)
+    bases = [module.base for module in by_base]
+
+    def owner(start: int) -> Module | None:
+        position = bisect.bisect_right(bases, start) - 1
+        return by_base[position] if position >= 0 and start < bases[position] + by_base[position].size else None
+
+    owners = list(map(owner, ranges.start.tolist()))
+    return region_table(
+        {
+            "start": ranges.start,
+            "size": ranges.size,
+            "path": [module and module.path for module in owners],
+            "backing": [module and "image" for module in owners],
+            "allocation_base": [module.base if module else None for module in owners],
         }
     )
 

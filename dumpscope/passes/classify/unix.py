@@ -6,9 +6,10 @@ import numpy as np
 
 from dumpscope.model import elf
 from dumpscope.model.dump import Process
-from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.ranges import Array
 from dumpscope.model.regions import Kind, numbers
 from dumpscope.model.text import KIB, MIB, clean_name
+from dumpscope.passes.classify.images import label_images
 from dumpscope.passes.classify.table import Classification
 
 MAIN_THREAD, OTHER_THREADS, ARENAS = "Main thread", "Other threads", "malloc's thread arenas"
@@ -77,22 +78,8 @@ def _label_images(table: Classification, process: Process, is_file: Array) -> No
     paths = {module.path for module in process.modules}
     own = inside & (table.path_is(paths.__contains__) | (table.backing == "image"))
     table.label(own & table.inaccessible, Kind.GUARD)
-    table.label(own & table.executable, Kind.IMAGE_CODE)
-    if (own & ~table.perms_known).any():
-        table.label(own & ~table.perms_known & (_code(process).overlap(table.start, table.end) > 0), Kind.IMAGE_CODE)
-    table.label(own, Kind.IMAGE_DATA)
+    label_images(table, process, own)
     table.label(inside & ~is_file & table.writable, Kind.IMAGE_DATA, "Zero-initialized data (.bss)")
-
-
-def _code(process: Process) -> Ranges:
-    """Where the modules' own headers put code, for mappings whose permissions the core left out."""
-    spans = []
-    for module in process.modules:
-        if image := elf.image_at(process.memory, module.base):
-            code = image.segments[(image.segments["type"] == elf.PT_LOAD) & (image.segments["flags"] & elf.PF_X != 0)]
-            bias = module.base - image.link_base
-            spans += [Ranges.span(bias + start, size) for start, size in code[["vaddr", "memsz"]].tolist()]
-    return Ranges.union(spans)
 
 
 def _label_arenas(table: Classification, *, walkable: bool) -> None:

@@ -6,6 +6,7 @@ from dumpscope.model.dump import Process
 from dumpscope.model.ranges import Array
 from dumpscope.model.regions import Kind, numbers
 from dumpscope.model.windows import PAGE_GUARD
+from dumpscope.passes.classify.images import label_images
 from dumpscope.passes.classify.table import Classification
 
 SHARED_USER_DATA = 0x7FFE0000
@@ -27,9 +28,7 @@ def classify_windows(table: Classification, process: Process) -> None:
     table.label(reserved, Kind.RESERVATION)
     table.label(numbers(regions, "protection") & PAGE_GUARD != 0, Kind.GUARD)
     table.label(table.start == SHARED_USER_DATA, Kind.KERNEL)
-    image = table.backing == "image"
-    table.label(image & table.executable, Kind.IMAGE_CODE)
-    table.label(image, Kind.IMAGE_DATA)
+    label_images(table, process, table.backing == "image")
     table.label(table.backing == "file", Kind.MAPPED_FILE)
     table.label(stack, Kind.STACK)
     table.label(heap, Kind.HEAP, "Windows heaps")

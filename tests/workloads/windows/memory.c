@@ -2,7 +2,7 @@
  *
  *   memory.exe DUMP TYPE [crash] [LIBRARY...]
  *
- * TYPE is the MINIDUMP_TYPE in hexadecimal: 1802 is a full dump with the region list, 800 the list alone.
+ * TYPE is the MINIDUMP_TYPE in hexadecimal: 2 is a full dump, 800 the region list, 802 both.
  * Each LIBRARY is mapped as an image, and none of its code runs. The truth goes to standard output, as JSON.
  */
 #include <windows.h>
@@ -13,30 +13,50 @@
 
 #define MIB ((SIZE_T)1 << 20)
 
-static const char *dump_path;
-static MINIDUMP_TYPE dump_type;
-static MINIDUMP_EXCEPTION_INFORMATION crash;
+static const char *dump_path, *dump_type;
 
-/* On a thread of its own, so that the others are dumped where they stand. */
-static DWORD WINAPI dump_thread(void *exception)
+/* Wine's dbghelp writes no region list, so this adds one from what VirtualQueryEx says. */
+static MINIDUMP_USER_STREAM region_list(HANDLE process)
 {
-    HANDLE file = CreateFileA(dump_path, GENERIC_WRITE, 0, NULL, CREATE_ALWAYS, 0, NULL);
-    BOOL written = MiniDumpWriteDump(GetCurrentProcess(), GetCurrentProcessId(), file, dump_type, exception, NULL, NULL);
-    CloseHandle(file);
-    ExitProcess(!written);
+    static struct { MINIDUMP_MEMORY_INFO_LIST header; MINIDUMP_MEMORY_INFO rows[4096]; } list;
+    MEMORY_BASIC_INFORMATION region;
+    ULONG count = 0;
+    for (char *at = NULL; count < 4096 && VirtualQueryEx(process, at, &region, sizeof region); at += region.RegionSize)
+        list.rows[count++] = (MINIDUMP_MEMORY_INFO){
+            (ULONG_PTR)region.BaseAddress, (ULONG_PTR)region.AllocationBase, region.AllocationProtect, 0,
+            region.RegionSize, region.State, region.Protect, region.Type, 0};
+    list.header = (MINIDUMP_MEMORY_INFO_LIST){sizeof list.header, sizeof *list.rows, count};
+    return (MINIDUMP_USER_STREAM){16, sizeof list.header + count * sizeof *list.rows, &list};
 }
 
-static void dump_and_exit(void *exception)
+/* Runs in a second process, so that the dump holds none of dbghelp's own memory. */
+static int write_dump(char **argv)
 {
-    WaitForSingleObject(CreateThread(NULL, 0, dump_thread, exception, 0, NULL), INFINITE);
+    DWORD type = strtoul(argv[1], NULL, 16), pid = strtoul(argv[2], NULL, 10);
+    MINIDUMP_EXCEPTION_INFORMATION crash = {strtoul(argv[3], NULL, 10), (void *)(ULONG_PTR)strtoull(argv[4], NULL, 16), TRUE};
+    HANDLE process = OpenProcess(PROCESS_ALL_ACCESS, FALSE, pid);
+    HANDLE file = CreateFileA(argv[0], GENERIC_WRITE, 0, NULL, CREATE_ALWAYS, 0, NULL);
+    Sleep(300); /* until the other process waits */
+    MINIDUMP_USER_STREAM regions = region_list(process);
+    MINIDUMP_USER_STREAM_INFORMATION extra = {(type & 0x800) != 0, &regions};
+    __typeof__(MiniDumpWriteDump) *write = (void *)GetProcAddress(LoadLibraryA("dbghelp.dll"), "MiniDumpWriteDump");
+    return !write(process, pid, file, type, crash.ExceptionPointers ? &crash : NULL, &extra, NULL);
 }
 
-static LONG WINAPI on_crash(EXCEPTION_POINTERS *pointers)
+static LONG WINAPI dump_and_exit(EXCEPTION_POINTERS *crash)
 {
-    crash.ThreadId = GetCurrentThreadId();
-    crash.ExceptionPointers = pointers;
-    dump_and_exit(&crash);
-    return EXCEPTION_EXECUTE_HANDLER;
+    char program[MAX_PATH], command[3 * MAX_PATH];
+    STARTUPINFOA startup = {sizeof startup};
+    PROCESS_INFORMATION writer;
+    DWORD status = 1;
+    GetModuleFileNameA(NULL, program, sizeof program);
+    snprintf(command, sizeof command, "writer --write \"%s\" %s %lu %lu %p", dump_path, dump_type,
+             GetCurrentProcessId(), GetCurrentThreadId(), (void *)crash);
+    if (CreateProcessA(program, command, NULL, NULL, FALSE, 0, NULL, NULL, &startup, &writer)) {
+        WaitForSingleObject(writer.hProcess, INFINITE);
+        GetExitCodeProcess(writer.hProcess, &status);
+    }
+    ExitProcess(status);
 }
 
 static volatile int depth; /* work after each call keeps it from becoming a jump */
@@ -55,9 +75,10 @@ static void print_region(const char *name, const void *address, const char *end)
 
 int main(int argc, char **argv)
 {
+    if (argc == 7 && !strcmp(argv[1], "--write")) return write_dump(argv + 2);
     if (argc < 3) return 2;
     dump_path = argv[1];
-    dump_type = (MINIDUMP_TYPE)strtoul(argv[2], NULL, 16);
+    dump_type = argv[2];
     int crashes = argc > 3 && !strcmp(argv[3], "crash");
     for (int i = 3 + crashes; i < argc; i++)
         if (!LoadLibraryExA(argv[i], NULL, DONT_RESOLVE_DLL_REFERENCES)) return 3;
@@ -73,7 +94,7 @@ int main(int argc, char **argv)
     print_region("code", (void *)main, "}}\n");
     fflush(stdout);
 
-    SetUnhandledExceptionFilter(on_crash);
+    SetUnhandledExceptionFilter(dump_and_exit);
     if (crashes) crash_outer((int *)(ULONG_PTR)(0x10 + depth)); /* the fault address is 0x10 */
     dump_and_exit(NULL);
     return 1;

@@ -1,0 +1,14 @@
+"""Rewrites the published JSON Schemas from the report's types: python -m docs.write_schemas"""
+
+import json
+from pathlib import Path
+
+from dumpscope.model.diff import Diff
+from dumpscope.model.report import Report
+from dumpscope.model.serialize import json_schema
+
+SCHEMAS = {"report": Report, "diff": Diff}
+
+if __name__ == "__main__":
+    for name, kind in SCHEMAS.items():
+        Path(__file__).with_name(f"{name}.schema.json").write_text(json.dumps(json_schema(kind), indent=1) + "\n")

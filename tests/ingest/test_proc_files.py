@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from tests.support.reports import analyze, only_process
+from tests.support.tools import run_cli
+
+KEYS = {"virtual": "Size", "resident": "Rss", "pss": "Pss", "private_dirty": "Private_Dirty", "swap": "Swap"}
+
+
+@pytest.fixture(scope="module")
+def proc(workloads):
+    return workloads.glibc_heap("pages", cores="none").proc
+
+
+def kilobytes(path, key):
+    return 1024 * sum(map(int, re.findall(rf"(?m)^{key}:\s+(\d+) kB", path.read_text())))
+
+
+@pytest.mark.parametrize("name", ["", "smaps"])
+def test_totals_are_the_sums_of_smaps(proc, name):
+    report = analyze(proc / name)
+    totals = report["processes"][0]["totals"]
+    assert {measure: totals[measure] for measure in KEYS} == {m: kilobytes(proc / "smaps", k) for m, k in KEYS.items()}
+    assert report["findings"] == report["source"]["warnings"] == []
+
+
+def test_each_file_alone_gives_what_it_knows(proc):
+    maps, rollup, status = (only_process(proc / name) for name in ("maps", "smaps_rollup", "status"))
+    assert (maps["ledger"]["basis"], maps["totals"]["resident"]) == ("virtual", None)
+    assert (rollup["totals"]["pss"], rollup["totals"]["virtual"]) == (kilobytes(proc / "smaps_rollup", "Pss"), None)
+    assert rollup["regions"] == []
+    assert (status["name"], status["totals"]["resident"]) == ("glibc_heap", kilobytes(proc / "status", "VmRSS"))
+    assert status["totals"]["peak_resident"] == kilobytes(proc / "status", "VmHWM")
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n")])
+def test_smaps_as_windows_saves_it(proc, tmp_path, encoding, newline):
+    (tmp_path / "smaps").write_text((proc / "smaps").read_text(), encoding, newline=newline)
+    assert only_process(tmp_path / "smaps") == only_process(proc / "smaps")
+
+
+def test_standard_input(proc):
+    result = run_cli("analyze", "-", "--json", input=(proc / "smaps").read_text())
+    assert f'"resident":{kilobytes(proc / "smaps", "Rss")}' in result.stdout
+
+
+def test_thread_stacks_and_arenas_are_told_by_their_shape(workloads):
+    regions = only_process(workloads.python("healthy.py", "8", cores="none").proc)["regions"]
+    assert sum(each["kind"] == "stack" for each in regions) >= 5  # the main thread and the workload's four
+    assert sum(each["kind"] == "heap" and not each["path"] for each in regions) == 4
