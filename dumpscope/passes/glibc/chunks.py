@@ -20,7 +20,7 @@ from dumpscope.passes.glibc.arenas import (
     find_main_arena,
     read_thread_arena,
 )
-from dumpscope.passes.glibc.layout import Layout, layouts
+from dumpscope.passes.glibc.layout import ROWS_PER_STEP, Layout, layouts
 from dumpscope.passes.glibc.lists import Fault, bin_faults, find_cached
 from dumpscope.passes.glibc.mappings import MappedChunks, PageHeads, anonymous_memory, find_mapped_chunks, page_heads
 from dumpscope.passes.glibc.walk import NOT_CAPTURED, Columns, Heap, Walker, damage_at
@@ -72,15 +72,23 @@ def read_chunks(process: Process) -> Chunks | None:
     faults = [*(() if has_gaps else found.faults), *bin_faults(memory, layout, free, has_gaps)]
     rows = np.sort(np.r_[found.tcache, found.fastbins])
     cached, fastbins = (_whole_chunks(layout, used.start[each], used.size[each]) for each in (rows, found.fastbins))
-    if len(rows):
-        start, sizes = used.start, used.size
-        del used  # one column at a time, so that there are never two copies of both
-        start = np.delete(start, rows)
-        used = Allocations(start, np.delete(sizes, rows))
+    used = Allocations(_without(used.start, rows), _without(used.size, rows))
     chunks = Chunks(layout, [main, *others], heaps, used, mapped, free, cached, fastbins, [], [])
     chunks.damage = _damage(chunks, walker, faults)
     chunks.missing = _missing(chunks, counters)
     return chunks
+
+
+def _without(column: Array, rows: Array) -> Array:
+    """As `np.delete`, but in place: a second copy would be the largest allocation of the whole pass."""
+    kept = np.ones(len(column), bool)
+    kept[rows] = False
+    length = int(rows[0]) if len(rows) else len(column)
+    for first in range(length, len(column), ROWS_PER_STEP):
+        part = column[first : first + ROWS_PER_STEP][kept[first : first + ROWS_PER_STEP]]
+        column[length : length + len(part)] = part
+        length += len(part)
+    return column[:length]
 
 
 def _whole_chunks(layout: Layout, start: Array, usable: Array) -> Ranges:

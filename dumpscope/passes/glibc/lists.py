@@ -12,10 +12,16 @@ from dumpscope.model.dump import Process
 from dumpscope.model.memory import AddressSpace, WordSpace, word_index
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.glibc.arenas import Arena
-from dumpscope.passes.glibc.layout import FLAG_BITS, TCACHE_LAYOUTS, TCACHE_SMALL_BINS, Layout, TcacheLayout
+from dumpscope.passes.glibc.layout import (
+    FLAG_BITS,
+    ROWS_PER_STEP,
+    TCACHE_LAYOUTS,
+    TCACHE_SMALL_BINS,
+    Layout,
+    TcacheLayout,
+)
 
 ENDS, BREAKS, LOOPS = range(3)
-ROWS_PER_STEP = 1 << 18
 ANY_SIZE = 0
 
 

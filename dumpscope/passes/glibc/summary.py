@@ -1,13 +1,16 @@
 """Turns the chunks into the Report's figures and the ledger's claims."""
 
+from collections import Counter
+
 import numpy as np
 
 from dumpscope.model.claims import Claims, Label, Layer
-from dumpscope.model.common import Tally, size_classes
+from dumpscope.model.common import SizeClass, Tally, size_classes
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import ArenaReport, GlibcHeap, HeapStrip, Holes, Pinner
 from dumpscope.model.ranges import Array, Ranges, hex_address
 from dumpscope.passes.glibc.chunks import Chunks
+from dumpscope.passes.glibc.layout import ROWS_PER_STEP
 from dumpscope.passes.glibc.residency import Weigher
 from dumpscope.passes.glibc.walk import Heap
 
@@ -55,7 +58,7 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
         fastbins=_tally(chunks.fastbins),
         trimmable_bytes=sum(weigher.trimmable(each) for each in (chunks.free, *main_top)),
         holes=_holes(process, chunks),
-        used_sizes=size_classes(chunk_sizes(chunks, slice(None))),
+        used_sizes=_used_sizes(chunks),
         free_sizes=size_classes(chunks.free.end - chunks.free.start),
         arena_table=table,
         map=[_strip(chunks, heap) for heap in _largest(chunks.heaps)],
@@ -64,15 +67,23 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
 
 
 def chunk_sizes(chunks: Chunks, rows: Array | slice) -> Array:
-    """The bytes of these allocations with their headers, or with their whole mappings."""
-    sizes, mapped = chunks.allocations.size[rows] + chunks.layout.word, chunks.mapped
-    if len(mapped.start) and len(sizes):
-        if isinstance(rows, slice):
-            sizes[np.searchsorted(chunks.allocations.start, mapped.start)] = mapped.mappings.end - mapped.mappings.start
-        else:
-            found = mapped.mappings.index(chunks.allocations.start[rows])
-            sizes[found >= 0] = (mapped.mappings.end - mapped.mappings.start)[found[found >= 0]]
+    """The bytes of these allocations, in address order, with their headers or with their whole mappings."""
+    start, mapped = chunks.allocations.start[rows], chunks.mapped
+    sizes = chunks.allocations.size[rows] + chunks.layout.word
+    if len(start):
+        places = np.minimum(np.searchsorted(start, mapped.start), len(start) - 1)
+        found = start[places] == mapped.start
+        sizes[places[found]] = (mapped.mappings.end - mapped.mappings.start)[found]
     return sizes
+
+
+def _used_sizes(chunks: Chunks) -> list[SizeClass]:
+    counts, totals = Counter[int](), Counter[int]()
+    for first in range(0, len(chunks.allocations), ROWS_PER_STEP):
+        for each in size_classes(chunk_sizes(chunks, slice(first, first + ROWS_PER_STEP))):
+            counts[each.size] += each.count
+            totals[each.size] += each.bytes
+    return [SizeClass(size, counts[size], totals[size]) for size in sorted(counts)]
 
 
 def _tally(ranges: Ranges) -> Tally:

@@ -15,7 +15,8 @@ from dumpscope.passes.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_ARENA,
 # Why a walk stopped.
 AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 
-INTERPRETED_STEPS = 150_000  # how many chunks a heap has is unknown until it is walked
+# How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
+SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
 MAX_RESUMES = 1000
 LINKS_TO_RESUME = 16
 _NOTHING = np.zeros(0, np.int64)
@@ -123,14 +124,18 @@ class Walker:
 
     def run(self, heap: Heap, address: int) -> Run:
         nowhere = Columns(_NOTHING, _NOTHING, _NOTHING, _NOTHING)
-        run = self._call(heap, address, heap.limit, max(INTERPRETED_STEPS - self._steps, 64), nowhere)
+        run = self._call(heap, address, heap.limit, SAMPLE_STEPS, nowhere)
+        if run.stop == OUT_OF_STEPS:
+            expected = SAMPLE_STEPS * (heap.limit - address) // (run.end - address)
+            if expected < 20 * INTERPRETED_STEPS and self._steps < INTERPRETED_STEPS:
+                run = self._call(heap, address, heap.limit, INTERPRETED_STEPS, nowhere)
         if run.stop == OUT_OF_STEPS:
             run = self._call(heap, address, heap.limit, 1 << 62, nowhere)
         self._steps += run.used + run.free
         return run
 
     def store(self, heap: Heap, run: Run, out: Columns) -> None:
-        self._call(heap, run.start, run.end, 1 << 62 if self._steps > INTERPRETED_STEPS else INTERPRETED_STEPS + 1, out)
+        self._call(heap, run.start, run.end, max(self._steps, 1) + 1, out)
 
     def _call(self, heap: Heap, address: int, limit: int, steps: int, out: Columns) -> Run:
         space = self.memory.word_space

@@ -1,7 +1,6 @@
 """Who holds the memory: one graph engine, fed by malloc's blocks and by each runtime's objects."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -36,7 +35,7 @@ def find_holders(
         return None
     try:
         runtimes = [_within_limit(build(), options) for build in graphs]
-        return PassResult(_numbered(_holders(process, glibc, runtimes, options)))
+        return PassResult(_holders(process, glibc, runtimes, options))
     except OverLimit:
         warning = (
             f"Holders and leaks were skipped: the heap has more than {options.graph_limit:,} objects and references. "
@@ -97,13 +96,3 @@ def _record_leaks(heap: GlibcHeap, native: NativeGraph, tree: DominatorTree, opt
     lost = np.flatnonzero(tree.number == UNREACHED)
     heap.unreachable = Tally(len(lost), int(native.graph.size[lost].sum()))
     heap.leaks = list(group_leaks(native.graph, lost, options.include_contents)) if len(lost) else []
-
-
-def _numbered(holders: list[Holder]) -> list[Holder]:
-    """A diff pairs holders by name."""
-    seen = Counter[str]()
-    for holder in holders:
-        seen[holder.name] += 1
-        if seen[holder.name] > 1:
-            holder.name += f" ({seen[holder.name]})"
-    return holders

@@ -12,6 +12,7 @@ from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.ranges import Array, Ranges, signed
 from dumpscope.model.text import KIB, size
 from dumpscope.passes.glibc.chunks import Chunks
+from dumpscope.passes.glibc.layout import ROWS_PER_STEP
 from dumpscope.passes.glibc.summary import chunk_sizes
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention.dominators import UNREACHED, Edges, shortest_referrers
@@ -25,7 +26,6 @@ EXACT_SIZES = KIB  # larger blocks are grouped by powers of two
 UNTYPED = EXACT_SIZES // 8 + 64
 MAX_VTABLES = 20_000
 MAX_FIELD_OFFSET = 4 * KIB
-ROWS_PER_STEP = 1 << 18
 _TEXT = re.compile(rb"[\t\n\x20-\x7e]{8,}")
 
 
@@ -57,7 +57,8 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
     root_nodes = np.arange(len(blocks), edges.nodes, dtype=np.int32)
     _drop_redundant_roots(edges, root_nodes[root_nodes < first_doubtful], first_doubtful)
 
-    sizes = np.concatenate([chunk_sizes(chunks, slice(None)), np.zeros(len(groups), np.int64)])
+    sizes = chunk_sizes(chunks, slice(None))
+    sizes.resize(edges.nodes, refcheck=False)  # pads with zeros, and needs no second copy
     types, type_names = _types(process, blocks, sizes, symbols)
     sizes[managed] = 0
 

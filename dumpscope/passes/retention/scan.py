@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from dumpscope.model.allocations import Allocations
+from dumpscope.model.compiled import COMPILE_ABOVE_STEPS, hot_loop
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import KIB, MIB
+from dumpscope.passes.cpython.loops import block_before
 from dumpscope.passes.retention.dominators import Edges
 
 WINDOW = MIB
@@ -34,7 +36,7 @@ class Pointers(NamedTuple):
 class Scanner:
     def __init__(self, memory: AddressSpace, blocks: Allocations, extent: Ranges, limit: int) -> None:
         self.memory, self.blocks, self.extent = memory, blocks, extent
-        self._room = limit
+        self._room, self._steps = limit, 0
         self._spend(len(blocks))
         self._low, self._high = int(extent.start[0]), int(extent.end[-1])
         # Runtimes keep their own heaps between malloc's. This spares their pointers a binary search.
@@ -79,17 +81,45 @@ class Scanner:
         likely = self._may_hold[values >> GRANULE_BITS & GRANULE_SLOTS - 1]
         if not likely.all():
             places, values = places[likely], values[likely]
-        target = self.blocks.index(values)
-        found = target >= 0
-        return Pointers(address + places[found] * self.memory.word_size, target[found].astype(np.int32))
+        where, target = address + places * self.memory.word_size, np.empty(len(values), np.int32)
+        if len(self.blocks) > COMPILE_ABOVE_STEPS:
+            _look_up.run(len(self.blocks), self.blocks.start, self.blocks.size, values, target)
+        else:
+            target[:] = self.blocks.index(values)
+        return Pointers(where[target >= 0], target[target >= 0])
 
     def _references(self, address: int, size: int) -> tuple[int, Array, Array]:
         where, target = self._pointers(address, size)
         first, last = np.searchsorted(self.blocks.start, [address, address + size], "right").tolist()
         first = max(first - 1, 0)
-        source = Allocations(self.blocks.start[first:last], self.blocks.size[first:last]).index(where)
-        kept = (source >= 0) & (source + first != target)
-        return first, np.bincount(source[kept]), target[kept]
+        counts = np.zeros(last - first, np.int64)
+        blocks = self.blocks.start, self.blocks.size
+        self._steps += len(where) + len(counts)
+        kept = _by_source.run(max(len(self.blocks), self._steps // 2), *blocks, first, where, target, counts)
+        return first, counts, target[:kept]
+
+
+@hot_loop
+def _look_up(start: Array, size: Array, values: Array, rows: Array) -> None:
+    """As `Allocations.index`, but several times faster in a large heap, where most pointers lead close by."""
+    near = 0
+    for place in range(len(values)):
+        near = max(block_before(start, values[place], near), 0)
+        rows[place] = near if 0 <= values[place] - start[near] < size[near] else -1
+
+
+@hot_loop
+def _by_source(start: Array, size: Array, first: int, where: Array, target: Array, counts: Array) -> int:
+    """Keeps the pointers that lie in one block and lead to another, and counts them by the former."""
+    source, kept = first, 0
+    for place in range(len(where)):
+        while source + 1 < first + len(counts) and start[source + 1] <= where[place]:
+            source += 1
+        if len(counts) and 0 <= where[place] - start[source] < size[source] and target[place] != source:
+            target[kept] = target[place]
+            counts[source - first] += 1
+            kept += 1
+    return kept
 
 
 def _in_parallel(work: Callable[[int, int], Result], windows: Iterable[tuple[int, int]]) -> Iterator[Result]:
