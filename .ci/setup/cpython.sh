@@ -17,6 +17,7 @@ if [ "${1:-}" = all ]; then
     install_python 3.14t python-freethreading=3.14
     for version in 3.8 3.12 3.14; do
         install_python "win-$version" --platform win-64 "python=$version"
+        rm -rf "${tools:?}/python-win-$version/lib" # only pip is there, and to Wine it would hide Lib
     done
 fi
 for version in $versions; do

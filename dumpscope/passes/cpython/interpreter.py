@@ -80,6 +80,7 @@ def _threads_head_offset(reader: Reader, build: Build) -> int | None:
     if layout.debug_threads_head is None:
         return layout.threads_head
     cookies = build.address[build.words == _DEBUG_OFFSETS_COOKIE]
+    cookies = cookies[reader.gather(cookies + at.WORD) >> 16 == 0x300 + layout.minor]  # sys.hexversion follows
     offset = reader.word(int(cookies[0]) + layout.debug_threads_head) if len(cookies) else 0
     return offset if 0 < offset < _HEAD_BYTES else None
 
