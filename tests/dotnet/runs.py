@@ -13,7 +13,10 @@ from tests.support.workloads import WORKLOADS, Run
 
 
 def run_gc_heap(folder, version, gc="workstation", mode="idle", *, nodes=100_000, dumps="heap", remedy=False):
+    """`mode` is one of GcHeap.cs, or "windows" for the idle one under Wine."""
     need_linux()
+    if mode == "windows":
+        return _run_under_wine(folder, version, gc)
     for name in ("sdk", f"linux-64-{version}"):
         need_path(TOOLS / "dotnet" / name)
     if "kernel" in dumps:
@@ -23,6 +26,19 @@ def run_gc_heap(folder, version, gc="workstation", mode="idle", *, nodes=100_000
     command = ["bash", WORKLOADS / "dotnet" / "make.sh", folder, version, gc, str(nodes), mode, *["remedy"] * remedy]
     subprocess.run(command, env={**os.environ, "DUMPS": dumps}, check=True)
     return Run(folder)
+
+
+def _run_under_wine(folder, version, gc):
+    need_program("wine")
+    need_path(TOOLS / "dotnet" / f"win-64-{version}")
+    script = WORKLOADS / "dotnet" / "make_windows.sh"
+    guarded = ["flock", "--close", "/tmp/dumpscope-writer.lock", "timeout", "120"]
+    subprocess.run([*guarded, "bash", script, folder, version, gc], stdin=subprocess.DEVNULL, check=True)
+    return Run(folder)
+
+
+def main_dump(run):
+    return next(path for name in ("heap.core", "full.dmp") if (path := run.folder / name).exists())
 
 
 def open_process(path):

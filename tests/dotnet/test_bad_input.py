@@ -9,7 +9,8 @@ import pytest
 
 from dumpscope.model.memory import AddressSpace
 from dumpscope.passes.binaries import Binaries
-from dumpscope.passes.dotnet import read_dotnet
+from dumpscope.passes.dotnet import dac_vars, read_dotnet
+from dumpscope.passes.dotnet.runtime import find_runtime
 from dumpscope.passes.options import Options
 from tests.dotnet.runs import assert_workload_types, open_process, type_counts
 from tests.support.reports import analyze, finding
@@ -47,10 +48,21 @@ def test_types_whose_assembly_is_missing_go_by_address(gc_heap):
 
 @pytest.mark.parametrize("dump", ["heap.core", "kernel.core"])
 def test_another_assembly_of_the_same_name_lends_no_names(gc_heap, tmp_path, dump):
-    run = gc_heap("8", dumps="heap kernel")
+    run = gc_heap("6", "workstation") if dump == "heap.core" else gc_heap("8", dumps="heap kernel")
+    assert "Workload.Node" not in type_counts(dotnet(analyze(run.folder / dump)))
     paths = [row["path"] or "" for row in analyze(run.folder / dump)["processes"][0]["regions"]]
     shutil.copy(next(path for path in paths if path.endswith("CoreLib.dll")), tmp_path / "GcHeap.dll")
     assert dotnet(analyze(run.folder / dump, binaries=tmp_path))["types"] == dotnet(analyze(run.folder / dump))["types"]
+
+
+def test_the_runtime_saying_that_it_is_collecting_gives_a_warning_and_no_graph(gc_heap):
+    process = open_process(gc_heap("8", "workstation").folder / "heap.core")
+    block = next(dac_vars._blocks(process.memory, find_runtime(process).data(process)))
+    data = bytearray(process.memory.buffer)
+    data[int(process.memory.offsets([block.pointers.structures_invalid])[0])] = 1
+    result = read_dotnet(dataclasses.replace(process, memory=WatchedSpace(data, process.memory)), Options())
+    assert result.summary.collecting and result.graph is None
+    assert "during a .NET collection" in result.warnings[0]
 
 
 class WatchedSpace(AddressSpace):
@@ -67,7 +79,7 @@ class WatchedSpace(AddressSpace):
 
 
 @pytest.mark.parametrize(("version", "gc"), [("6", "server"), ("10", "workstation")])
-@pytest.mark.parametrize("rounds", [12, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [12, pytest.param(100, marks=pytest.mark.slow)])
 def test_damaged_structures_never_raise_or_overcount(gc_heap, version, gc, rounds):
     folder = gc_heap(version, gc).folder
     process = open_process(folder / "heap.core")

@@ -8,7 +8,7 @@ from dumpscope.model.regions import region_ranges
 from dumpscope.passes.dotnet.dac_vars import find_by_dac_vars
 from dumpscope.passes.dotnet.invariants import find_by_invariants
 from dumpscope.passes.dotnet.runtime import find_runtime
-from tests.dotnet.runs import assert_workload_types, open_process
+from tests.dotnet.runs import assert_workload_types, main_dump, open_process
 from tests.support.reports import analyze, ledger_node
 
 
@@ -31,15 +31,16 @@ REGION_HEAPS = [
     *(quick(version, gc) for version in ("8", "10") for gc in MODES),
     *(slow(version, gc) for version in ("7", "9") for gc in MODES),
 ]
+WINDOWS_HEAPS = [slow(version, gc, "windows") for version in ("6", "8", "10") for gc in MODES]
 LOH_PADDING = 32
 
 
 @functools.cache
-def report_of(run, name="heap.core"):
-    return analyze(run.folder / name, binaries=run.folder)
+def report_of(run, name=None):
+    return analyze(run.folder / name if name else main_dump(run), binaries=run.folder)
 
 
-@pytest.fixture(params=SEGMENT_HEAPS + REGION_HEAPS)
+@pytest.fixture(params=SEGMENT_HEAPS + REGION_HEAPS + WINDOWS_HEAPS)
 def run(request, gc_heap):
     return gc_heap(*request.param)
 
@@ -85,11 +86,16 @@ def test_handles_are_ours_plus_a_few_of_the_runtime(run, heap):
         assert own <= heap["handles"][kind] < own + 40  # 500 more were freed
 
 
+@pytest.mark.parametrize("run", SEGMENT_HEAPS + REGION_HEAPS, indirect=True)
 def test_generations_and_unused_memory_add_up_to_what_is_committed(run, heap):
     listed = sum(generation["bytes"] for generation in heap["generations"].values()) + heap["unused_bytes"]
+    if heap["layout"] == "segments":  # .NET Core 3.1 does not say what is committed
+        assert listed == pytest.approx(run.truth.get("committed", run.truth["heap_size"]), rel=0.01)
+        return
+    # With regions, the runtime's figure can include its bookkeeping, so the kernel's is used.
     rows = report_of(run)["processes"][0]["regions"]
     starts = [int(row["start"], 16) for row in rows if row["owner"] == ".NET heap"]
-    span = range(min(starts), max(starts) + 1) if heap["layout"] == "regions" else starts
+    span = range(min(starts), max(starts) + 1)
     mappings = [line.split()[:2] for line in (run.folder / "smaps").read_text().splitlines() if " rw-p " in line]
     bounds = [[int(side, 16) for side in addresses.split("-")] for addresses, _ in mappings]
     assert listed == pytest.approx(sum(end - start for start, end in bounds if start in span), rel=0.002)
@@ -103,11 +109,13 @@ def test_the_ledger_has_the_free_blocks_and_the_largest_types(run, heap):
     assert 0 < ledger_node(ledger, "loh", "free")["bytes"] <= heap["generations"]["loh"]["free"]["bytes"]
 
 
-@pytest.mark.parametrize("mode", ["idle", pytest.param("healthy", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", SEGMENT_HEAPS)
-def test_invariants_alone_find_the_same_heap(gc_heap, kind, mode):
-    run = gc_heap(*kind) if mode == "idle" else gc_heap(*kind, mode)
-    process = open_process(run.folder / "heap.core")
+@pytest.mark.parametrize(
+    "run",
+    SEGMENT_HEAPS + [slow(*kind.values[0], "healthy") for kind in SEGMENT_HEAPS] + WINDOWS_HEAPS[:2],
+    indirect=True,
+)
+def test_invariants_alone_find_the_same_heap(run):
+    process = open_process(main_dump(run))
     data = find_runtime(process).data(process)
     published = find_by_dac_vars(process.memory, data)
     found = find_by_invariants(process.memory, data, region_ranges(process.regions).start)

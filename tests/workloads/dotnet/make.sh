@@ -22,18 +22,7 @@ trap '[ -z "$pid" ] || { kill -9 "$pid"; wait "$pid"; } 2>/dev/null || true; rm 
 clean=(env -i PATH=/usr/bin:/bin HOME="$work" DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1)
 # A dump writer can read gigabytes that were only reserved, so two never run at once.
 writer=(flock /tmp/dumpscope-writer.lock timeout 120 "${clean[@]}")
-
-# Compiling against the runtime's own assemblies needs no NuGet and no reference pack.
-compiled=$tools/GcHeap-$exact-$(cksum < "$here/GcHeap.cs" | cut -d' ' -f1).dll
-if [ ! -s "$compiled" ]; then
-    flags=(-nologo -noconfig -nostdlib -optimize -unsafe -nowarn:649 -deterministic -out:"$work/GcHeap.dll")
-    for name in Private.CoreLib Runtime Collections; do flags+=(-r:"$framework/System.$name.dll"); done
-    [ "$major" -ge 5 ] || flags+=(-define:CORE31)
-    "${clean[@]}" "$tools/sdk/lib/dotnet/dotnet" "$tools"/sdk/lib/dotnet/sdk/*/Roslyn/bincore/csc.dll "${flags[@]}" "$here/GcHeap.cs"
-    mv "$work/GcHeap.dll" "$compiled"
-fi
-cp "$compiled" "$work/GcHeap.dll"
-printf '{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "%s"}}}\n' "$exact" > "$work/GcHeap.runtimeconfig.json"
+bash "$here/build.sh" "$work" "$framework"
 
 # COMPlus_ is the prefix that every version reads; numbers are hexadecimal.
 settings=(COMPlus_TieredCompilation=0 COMPlus_EnableDiagnostics=0)
