@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.dotnet.runs import read_pass
+from tests.support.reports import only_process
 
 
 @pytest.fixture(scope="module", params=["6", "8", "10"])
@@ -57,3 +58,11 @@ def test_everything_that_the_workload_keeps_is_reached(graph):
     missed = {graph.type_names[graph.type[node]] for node in set(range(len(graph.address))) - reached}
     assert nodes_of(graph, "Workload.PerThread") and nodes_of(graph, "Workload.Attachment")
     assert {name for name in missed if name.startswith("Workload.")} == set()
+
+
+@pytest.mark.parametrize("version", ["6", "10"])
+def test_the_list_of_nodes_is_one_holder(gc_heap, version):
+    folder = gc_heap(version, "workstation").folder
+    holders = only_process(folder / "heap.core", binaries=folder)["holders"]
+    (holder,) = (each for each in holders if "Workload.Program.nodes" in " ".join(each["path"]))
+    assert holder["retained_bytes"] == 100_000 * 32

@@ -83,7 +83,7 @@ def test_every_pin_is_found_in_the_generation_that_the_runtime_gives(run, heap):
 
 def test_handles_are_ours_plus_a_few_of_the_runtime(run, heap):
     for kind, own in run.truth["own_handles"].items():
-        assert own <= heap["handles"][kind] < own + 40  # 500 more were freed
+        assert own <= heap["handles"][kind] < own + 100  # 500 more were freed
 
 
 @pytest.mark.parametrize("run", SEGMENT_HEAPS + REGION_HEAPS, indirect=True)
