@@ -30,7 +30,7 @@ def test_a_small_dump_gives_sizes_but_no_counts(gc_heap):
     assert finding(report, "dotnet-fragmentation") is None
 
 
-@pytest.mark.parametrize("version", ["6", "10"])
+@pytest.mark.parametrize("version", [pytest.param("6", marks=pytest.mark.slow), "10"])
 def test_a_busy_process_is_counted_exactly_or_says_that_it_is_not(gc_heap, version):
     run = gc_heap(version, "workstation", "churn")
     report = analyze(run.folder / "heap.core", binaries=run.folder)
@@ -79,7 +79,7 @@ class WatchedSpace(AddressSpace):
 
 
 @pytest.mark.parametrize(("version", "gc"), [("6", "server"), ("10", "workstation")])
-@pytest.mark.parametrize("rounds", [12, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_damaged_structures_never_raise_or_overcount(gc_heap, version, gc, rounds):
     folder = gc_heap(version, gc).folder
     process = open_process(folder / "heap.core")

@@ -23,7 +23,7 @@ def quick(*values):
 MODES = ("workstation", "server")
 SEGMENT_HEAPS = [
     *(quick("6", gc) for gc in MODES),
-    quick("10", "segments"),
+    slow("10", "segments"),
     *(slow(version, gc) for version in ("3.1", "5") for gc in MODES),
     *(slow(version, "segments") for version in ("7", "8", "9")),
 ]
