@@ -13,7 +13,7 @@ from dumpscope.passes.cpython.pymalloc import FIRST_FREE_BLOCK, POOL_HEADER, Are
 from dumpscope.passes.cpython.reader import Reader
 from dumpscope.passes.cpython.types import Objects, Shape, Types
 
-STEPS_PER_BLOCK = 3
+STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or not at all
 _ALLOCATOR_SLACK = 48  # how much larger than asked a block may be
 _MOST_SCANNED_BYTES = 1024
 _STORAGE_POINTERS = {

@@ -13,7 +13,6 @@ from dumpscope.passes.cpython.census import objects_in
 from dumpscope.passes.cpython.frames import Stack, local_variables
 from dumpscope.passes.cpython.heap import Heap
 from dumpscope.passes.cpython.labels import attribute_name
-from dumpscope.passes.cpython.loops import block_before
 from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, instance_dicts, references
 from dumpscope.passes.cpython.types import Objects, Shape
 
@@ -78,15 +77,6 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
 
 
 @hot_loop
-def find_rows(sorted_addresses: Array, wanted: Array, rows: Array) -> None:
-    near = 0
-    for place in range(len(wanted)):
-        row = block_before(sorted_addresses, wanted[place], near)
-        if row >= 0 and sorted_addresses[row] == wanted[place]:
-            rows[place] = near = row
-
-
-@hot_loop
 def sort_edges(source: Array, target: Array, next_place: Array, edge_target: Array) -> None:
     for edge in range(len(source)):
         edge_target[next_place[source[edge]]] = target[edge]
@@ -106,10 +96,10 @@ def mark_reached(edge_start: Array, edge_target: Array, queue: Array, queued: in
 
 def _rows_at(sorted_addresses: Array, wanted: Array) -> Array:
     """Where each address is among the objects', or -1."""
-    rows = np.full(len(wanted), -1, np.int32)
-    if len(sorted_addresses):
-        find_rows.run(10 * len(wanted), sorted_addresses, wanted, rows)
-    return rows
+    if not len(sorted_addresses):
+        return np.full(len(wanted), -1)
+    rows = np.searchsorted(sorted_addresses, wanted, "right") - 1
+    return np.where(sorted_addresses[rows] == wanted, rows, -1)
 
 
 def _namespace_holders(heap: Heap, objects: Objects) -> Array:
