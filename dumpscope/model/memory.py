@@ -205,7 +205,8 @@ class AddressSpace:
             return self.captured
         kept = in_file & file_extents
         shift = (self.captured.start - self.offset)[by_offset[in_file.index(kept.start)]]
-        return Ranges(kept.start + shift, kept.end + shift)[np.argsort(kept.start + shift)]
+        # In whole pages, since a writer need not align memory to the file's blocks.
+        return self.captured & Ranges.of((kept.start + shift) // PAGE * PAGE, -(-(kept.end + shift) // PAGE) * PAGE)
 
 
 def _pieces(start: ArrayLike, size: ArrayLike, offset: ArrayLike, file_size: int) -> tuple[Ranges, Array]:
