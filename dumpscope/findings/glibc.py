@@ -59,7 +59,7 @@ def _fragmentation(process: ProcessReport, heap: GlibcHeap, free: FreeMemory) ->
             "A heap only shrinks from its end, so one surviving block keeps every hole below it."
         )
         if holes.pinners:
-            evidence.append(f"The survivors beside the holes: {', '.join(map(_pinner, holes.pinners[:4]))}.")
+            evidence.append(f"The survivors between the holes: {', '.join(map(_pinner, holes.pinners[:4]))}.")
     else:
         evidence.append(f"It is scattered over {counted(free.count or 0, 'free chunk')}, mostly smaller than a page.")
     trimmable = min(heap.trimmable_bytes or 0, held)

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ class Allocations:
     """The blocks that malloc has handed out and not got back, mmapped ones included, sorted by address."""
 
     start: Array  # int64: the pointer that malloc returned
-    size: Array  # int64: the usable bytes from there
+    size: Array  # the usable bytes from there: int32, unless their sum is too large for that
 
     def __len__(self) -> int:
         return len(self.start)
@@ -21,3 +22,8 @@ class Allocations:
             return np.full(len(addresses), -1)
         row = np.searchsorted(self.start, addresses, "right") - 1
         return np.where(addresses - self.start[row] < self.size[row], row, -1)
+
+
+def narrowest(most: int) -> type[np.signedinteger[Any]]:
+    """The type for a long column of values up to `most`. Heaps of many blocks are mostly heaps of small ones."""
+    return np.int32 if most < 2**31 - 2**20 else np.int64

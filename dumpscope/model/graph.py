@@ -12,10 +12,10 @@ class ObjectGraph:
 
     runtime: str
     address: Array  # int64, sorted
-    size: Array  # int64: the node's own bytes, with the buffers that it alone owns
-    type: Array  # int32, an index into `type_names`
+    size: Array  # of a type that can hold their sum: the node's own bytes, with the buffers that it alone owns
+    type: Array  # an index into `type_names`
     type_names: list[str]
-    edge_start: Array  # int64, one more than there are nodes
+    edge_start: Array  # one more than there are nodes
     edge_target: Array  # int32
     roots: Array  # int32 nodes, those with the most telling names first, and conservative ones ("thread 12") last
     # The three functions are called for a few nodes only. Names never hold the program's data.

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dumpscope.model.allocations import Allocations
+from dumpscope.model.allocations import Allocations, narrowest
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import Damage
 from dumpscope.model.ranges import Array, Ranges
@@ -128,7 +128,8 @@ def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[All
     runs = [(heap, run) for heap in heaps for run in heap.runs if run.used + run.free]
     used_before = np.cumsum([0, *(run.used for _, run in runs)])
     free_before = np.cumsum([0, *(run.free for _, run in runs)])
-    start, usable = (np.empty(used_before[-1] + len(mapped.start), np.int64) for _ in range(2))
+    start = np.empty(used_before[-1] + len(mapped.start), np.int64)
+    usable = np.empty(len(start), narrowest(mapped.mappings.total + sum(run.end - run.start for _, run in runs)))
     free_start, free_end = (np.empty(free_before[-1], np.int64) for _ in range(2))
     run_starts = np.array([run.start for _, run in runs], np.int64)
     mapped_rows = used_before[np.searchsorted(run_starts, mapped.start)] + np.arange(len(mapped.start))

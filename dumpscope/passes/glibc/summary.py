@@ -18,6 +18,7 @@ MALLOC = Label("glibc", "glibc malloc")
 STRIP_PARTS = 240
 MAX_STRIPS = 24
 MAX_PINNERS = 6
+MAX_SURVIVORS = 32
 
 
 def claims(chunks: Chunks) -> list[Claims]:
@@ -118,10 +119,13 @@ def _arena_report(chunks: Chunks, number: int, weigher: Weigher) -> ArenaReport:
 
 
 def pinning_rows(process: Process, chunks: Chunks) -> Array:
-    """The allocations that border a hole."""
-    holes = _large(process, chunks.free)
-    rows = chunks.allocations.index(np.r_[holes.start, holes.end + chunks.layout.header])
-    return np.unique(rows[rows >= 0])
+    """The allocations that border a hole, and all of those between two holes where they are few."""
+    holes, blocks = _large(process, chunks.free), chunks.allocations
+    bordering = blocks.index(np.r_[holes.start, holes.end + chunks.layout.header])
+    first, end = np.searchsorted(blocks.start, holes.end[:-1]), np.searchsorted(blocks.start, holes.start[1:])
+    few = (end - first <= MAX_SURVIVORS) & (holes.start[1:] - holes.end[:-1] < (holes.end - holes.start)[1:])
+    between = [(first + step)[few & (first + step < end)] for step in range(MAX_SURVIVORS)]
+    return np.unique(np.concatenate([bordering[bordering >= 0], *between]))
 
 
 def _large(process: Process, free: Ranges) -> Ranges:
@@ -141,7 +145,8 @@ def _typical(sizes: Array) -> int | None:
 def _holes(process: Process, chunks: Chunks) -> Holes:
     holes = _large(process, chunks.free)
     sizes, counts = np.unique(chunk_sizes(chunks, pinning_rows(process, chunks)), return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_PINNERS]
+    # Of the sizes that recur from hole to hole, the largest is likeliest to be data that the user knows.
+    commonest = np.lexsort((-counts, -sizes * (2 * counts >= len(holes))))[:MAX_PINNERS]
     pinners = [Pinner(int(sizes[row]), int(counts[row])) for row in commonest]
     return Holes(len(holes), holes.total, _typical(holes.end - holes.start), pinners)
 

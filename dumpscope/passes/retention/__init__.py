@@ -93,6 +93,6 @@ def _least(totals: list[int]) -> int:
 
 
 def _record_leaks(heap: GlibcHeap, native: NativeGraph, tree: DominatorTree, options: Options) -> None:
-    lost = np.flatnonzero(tree.number == UNREACHED)
+    lost = tree.unreached(len(native.graph.size))
     heap.unreachable = Tally(len(lost), int(native.graph.size[lost].sum()))
     heap.leaks = list(group_leaks(native.graph, lost, options.include_contents)) if len(lost) else []

@@ -18,8 +18,9 @@ ALREADY_COUNTED = 0.5  # of what the block retains, in the size of an object tha
 
 def with_native_sizes(graph: ObjectGraph, native: NativeGraph, tree: DominatorTree) -> ObjectGraph:
     where, block = native.from_mappings
-    number = tree.number[block]
-    owned = (tree.dominator[number] == tree.number[native.mappings_node]) & (tree.retained[number] >= MIN_CHARGE)
+    numbers = tree.numbers(len(native.graph.size))
+    number = numbers[block]
+    owned = (tree.dominator[number] == numbers[native.mappings_node]) & (tree.retained[number] >= MIN_CHARGE)
     where, number = where[owned], number[owned]
     if not len(where) or not len(graph.address):
         return graph
@@ -44,6 +45,6 @@ def _inherit(dominator: Array, marked: Array) -> None:
 def owned_by_runtimes(native: NativeGraph, tree: DominatorTree) -> Array:
     """By number: what hangs from a runtime's own heaps, or from no single root, is the runtime's to tell."""
     marked = ((tree.dominator == 0) & (tree.node < native.blocks)).astype(np.uint8)
-    marked[0], marked[tree.number[native.mappings_node]] = 0, 1
+    marked[tree.node == native.mappings_node], marked[0] = 1, 0
     _inherit.run(len(marked), tree.dominator, marked)
     return marked

@@ -47,11 +47,12 @@ def holders_of(
     if ignored is not None:
         piles = [pile for pile in piles if pile.shared_type is None and not ignored[pile.members[0]]]
     piles = sorted(piles, key=lambda pile: -tree.retained[pile.members].sum())[:MAX_HOLDERS]
+    names = [_name(paths, int(tree.node[pile.members[len(pile.members) // 2]]), pile.shared_type) for pile in piles]
+    del paths
     group_of, groups = _group(graph, tree, piles)
     levels = _Levels(graph, groups)
     holders = []
-    for number, pile in enumerate(piles, 1):
-        name, path = _name(paths, int(tree.node[pile.members[len(pile.members) // 2]]), pile.shared_type)
+    for number, (pile, (name, path)) in enumerate(zip(piles, names, strict=True), 1):
         holder = Holder(name, int(tree.retained[pile.members].sum()), path, graph.runtime)
         rows = np.flatnonzero((groups.holder == number) & (groups.level > 0))
         holder.types = type_tallies(graph, groups.type[rows], groups.objects[rows], groups.bytes[rows])[:MAX_TYPES]

@@ -9,7 +9,7 @@ from dumpscope.model.glibc import Leak
 from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.ranges import Array, hex_address
 from dumpscope.passes.retention.contents import samples
-from dumpscope.passes.retention.dominators import UNREACHED, Edges
+from dumpscope.passes.retention.dominators import Edges
 from dumpscope.passes.retention.tally import type_tallies
 
 SHAPES = ("single", "list", "ring", "tree", "graph")
@@ -29,10 +29,10 @@ def _leader(leader: Array, node: int) -> int:
 def _connect(edges: Edges, lost: Array, place: Array, leader: Array, incoming: Array, outgoing: Array) -> None:
     """Joins the lost blocks that refer to each other. All but `edges` and `place` go by position in `lost`."""
     for source in range(len(lost)):
-        previous = UNREACHED
+        previous = -1
         for edge in range(edges.start[lost[source]], edges.start[lost[source] + 1]):
-            target = place[edges.target[edge]]
-            if target not in (UNREACHED, previous):  # a vector points at its storage three times
+            target = place[edges.target[edge]] - 1
+            if target >= 0 and target != previous:  # a vector points at its storage three times
                 previous = target
                 outgoing[source] += 1
                 incoming[target] += 1
@@ -45,15 +45,16 @@ def _connect(edges: Edges, lost: Array, place: Array, leader: Array, incoming: A
 def group_leaks(graph: ObjectGraph, lost: Array, include_contents: bool) -> Iterator[Leak]:
     """Structures are alike if they have one shape, and their largest blocks one type."""
     edges = Edges(graph.edge_start, graph.edge_target)
-    place = np.full(edges.nodes, UNREACHED, np.int32)
-    place[lost] = leader = np.arange(len(lost), dtype=np.int32)
+    leader = np.arange(len(lost), dtype=np.int32)
+    place = np.zeros(edges.nodes, np.int32)  # plus one, so that the pages of reachable blocks are never written
+    place[lost] = leader + 1
     incoming, outgoing = np.zeros((2, len(lost)), np.int32)
     steps = 4 * len(lost) + int((edges.start[lost + 1] - edges.start[lost]).sum())
     _connect.run(steps, edges, lost, place, leader, incoming, outgoing)
 
     is_leader = leader == np.arange(len(lost))
     structure = (np.cumsum(is_leader, dtype=np.int32) - 1)[leader]
-    sizes, type_count = graph.size[lost], len(graph.type_names)
+    sizes, type_count = graph.size[lost].astype(np.int64), len(graph.type_names)
     main_type = _greatest(structure, np.minimum(sizes, 1 << 40) * type_count + graph.type[lost]) % type_count
     kind = _shapes(structure, incoming, outgoing) * type_count + main_type
     kind_of_block = kind[structure]

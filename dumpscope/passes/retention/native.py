@@ -17,7 +17,7 @@ from dumpscope.passes.glibc.summary import chunk_sizes
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention.dominators import UNREACHED, Edges, shortest_referrers
 from dumpscope.passes.retention.roots import RootGroup, find_roots
-from dumpscope.passes.retention.scan import Pointers, Scanner, joined
+from dumpscope.passes.retention.scan import Pointers, Scanner
 from dumpscope.passes.retention.symbols import Symbols
 
 NATIVE = "native"
@@ -50,10 +50,7 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
     groups = [*roots.globals, others, *roots.doubtful]
     first_doubtful = len(blocks) + len(groups) - len(roots.doubtful)
 
-    degree, targets = scanner.edges(chunks.free, len(groups))
-    degree[len(blocks) + 1 :] = [len(group.targets) for group in groups]
-    edges = joined(degree, [*targets, *(group.targets for group in groups)])
-    del targets
+    edges = scanner.edges(chunks.free, [group.targets for group in groups])
     root_nodes = np.arange(len(blocks), edges.nodes, dtype=np.int32)
     _drop_redundant_roots(edges, root_nodes[root_nodes < first_doubtful], first_doubtful)
 
@@ -98,11 +95,11 @@ def _types(process: Process, blocks: Allocations, sizes: Array, symbols: Symbols
     names = [f"chunks of {size(8 * step)}" for step in range(EXACT_SIZES // 8 + 1)]
     names += [f"chunks of {size(1 << bits >> 1)} to {size(1 << bits)}" for bits in range(1, 64)]
     modules = Ranges.of(*zip(*((signed(m.base), signed(m.base + m.size)) for m in process.modules), strict=True))
-    types, by_vtable, by_name = np.zeros(len(sizes), np.int32), dict[int, int](), dict[str, int]()
+    types, by_vtable, by_name = np.zeros(len(sizes), np.int16), dict[int, int](), dict[str, int]()
     for first in range(0, len(blocks), ROWS_PER_STEP):
         rows = slice(first, min(first + ROWS_PER_STEP, len(blocks)))
         part = types[rows]
-        part[:] = sizes[rows] >> 3
+        part[:] = np.minimum(sizes[rows], EXACT_SIZES) >> 3
         large = np.flatnonzero(sizes[rows] > EXACT_SIZES)
         part[large] = EXACT_SIZES // 8 + np.frexp(sizes[rows][large])[1]
         first_words = _first_words(process, blocks.start[rows])

@@ -1,7 +1,6 @@
 """Spells the shortest path from a root to a node."""
 
 import re
-from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -35,10 +34,15 @@ class Paths:
     def __init__(self, graph: ObjectGraph) -> None:
         self.graph, self._edges = graph, Edges(graph.edge_start, graph.edge_target)
         self.referrer = shortest_referrers(self._edges, graph.roots)
-        self.label = cache(self._label)
+        self._labels: dict[int, str | None] = {}
 
-    def _label(self, node: int) -> str | None:
+    def label(self, node: int) -> str | None:
         """The name by which a node is reached, if it has one."""
+        if node not in self._labels:
+            self._labels[node] = self._read_label(node)
+        return self._labels[node]
+
+    def _read_label(self, node: int) -> str | None:
         if self.referrer[node] == ROOT:
             return self.graph.root_name(int(np.argmax(self.graph.roots == node)))
         return self.graph.edge_name(int(self.referrer[node]), node)

@@ -1,6 +1,5 @@
 """Chooses the few places in a dominator tree where memory piles up. Nodes go by their numbers in the tree."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ PASSES_ON = 0.8  # a node whose one child retains this share of it is only a way
 STANDS_ALONE = 10  # times the least size: a named child this large is a holder, whatever its siblings hold
 LOOK_AHEAD = 12
 MAX_DEPTH = 64
+NUMBERS_PER_STEP = 1 << 18
 
 
 class Pile(NamedTuple):
@@ -25,21 +25,31 @@ class Pile(NamedTuple):
 class PileFinder:
     def __init__(self, graph: ObjectGraph, tree: DominatorTree, paths: Paths, least: int) -> None:
         self.graph, self.tree, self.paths, self.least = graph, tree, paths, least
-        # A list makes millions of nodes large. But each large child that is not the heaviest ends in a leaf of its own.
-        is_lighter = tree.retained >= least
-        is_lighter[tree.heaviest] = is_lighter[0] = False
-        self._lighter = defaultdict(list)
-        for number in np.flatnonzero(is_lighter).tolist():
-            self._lighter[int(tree.dominator[number])].append(number)
+        # A list makes millions of nodes large, but most of them directly follow their dominator. These do not.
+        later = np.concatenate([self._later_among(first) for first in range(1, len(tree.node), NUMBERS_PER_STEP)])
+        self._later = later[np.argsort(tree.dominator[later], kind="stable")]
+        self._later_dominators = tree.dominator[self._later]
+
+    def _later_among(self, first: int) -> Array:
+        large = first + np.flatnonzero(self.tree.retained[first : first + NUMBERS_PER_STEP] >= self.least)
+        return large[self.tree.dominator[large] != large - 1]
 
     def piles(self) -> Iterator[Pile]:
         for child in self._large_children(0):
             yield from (Pile(np.array([number])) for number in self._descend(child, child, 0))
         yield from self._shared()
 
+    def _first_child(self, number: int) -> list[int]:
+        return [number + 1] if number + 1 < len(self.tree.node) and self.tree.dominator[number + 1] == number else []
+
     def _large_children(self, number: int) -> list[int]:
-        heaviest = int(self.tree.heaviest[number])
-        return [heaviest, *self._lighter[number]] if heaviest and self.tree.retained[heaviest] >= self.least else []
+        """Largest first."""
+        rows = slice(*np.searchsorted(self._later_dominators, np.array([number, number + 1], np.int32)))
+        children = [*self._first_child(number), *self._later[rows].tolist()]
+        retained = self.tree.retained
+        return sorted(
+            (child for child in children if retained[child] >= self.least), key=lambda child: -retained[child]
+        )
 
     def _label(self, number: int) -> str | None:
         return self.paths.label(int(self.tree.node[number]))
@@ -55,7 +65,7 @@ class PileFinder:
         if children and depth < MAX_DEPTH and (go_by_type or not self._repeats(number)):
             with_names = [child for child in children if go_by_type or self._label(child)]
             sizes = retained[with_names]
-            is_mixed = len(with_names) < len(children) or 2 * sizes.sum() < retained[number]
+            is_mixed = len(with_names) < len(children) or 2 * int(sizes.sum()) < retained[number]
             if with_names and (not is_mixed or sizes.max() >= STANDS_ALONE * self.least):
                 for child in children:
                     yield from self._descend(child, child, depth + 1)
@@ -67,11 +77,10 @@ class PileFinder:
 
     def _repeats(self, number: int) -> bool:
         """Whether a list or a tree starts here: a long way down, in steps that come again."""
-        way = [int(self.tree.heaviest[number])]
-        while way[-1] and len(way) < LOOK_AHEAD:
-            way.append(int(self.tree.heaviest[way[-1]]))
-        types = self.graph.type[self.tree.node[[number, *filter(None, way)]]]
-        labels = [self._label(step) for step in way if step]
+        way = [number]
+        while len(way) <= LOOK_AHEAD and (children := self._large_children(way[-1]) or self._first_child(way[-1])):
+            way.append(children[0])
+        types, labels = self.graph.type[self.tree.node[way]], [self._label(step) for step in way[1:]]
         is_like_its_child = types[0] == types[1] and labels[0] is not None and labels[0] in labels[1:]
         return is_like_its_child or (len(labels) == LOOK_AHEAD and labels[1:].count(labels[0]) >= 2)
 

@@ -1,6 +1,7 @@
 """The conservative pointer scan: any aligned word that points into a block in use refers to it."""
 
 import os
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dumpscope.model.allocations import Allocations
+from dumpscope.model.allocations import Allocations, narrowest
 from dumpscope.model.compiled import COMPILE_ABOVE_STEPS, hot_loop
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Array, Ranges
@@ -36,7 +37,7 @@ class Pointers(NamedTuple):
 class Scanner:
     def __init__(self, memory: AddressSpace, blocks: Allocations, extent: Ranges, limit: int) -> None:
         self.memory, self.blocks, self.extent = memory, blocks, extent
-        self._room, self._steps = limit, 0
+        self._limit, self._room, self._steps = limit, limit, 0
         self._spend(len(blocks))
         self._low, self._high = int(extent.start[0]), int(extent.end[-1])
         # Runtimes keep their own heaps between malloc's. This spares their pointers a binary search.
@@ -54,15 +55,18 @@ class Scanner:
             parts.append(part)
         return Pointers(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def edges(self, free: Ranges, extra_nodes: int) -> tuple[Array, list[Array]]:
-        """Each block's number of references, one place up, and the references in parts."""
-        degree, targets = np.zeros(len(self.blocks) + extra_nodes + 1, np.int64), []
+    def edges(self, free: Ranges, extra_nodes: list[Array]) -> Edges:
+        """The references between blocks, then those of some more nodes, given by their targets."""
+        degree = np.zeros(len(self.blocks) + len(extra_nodes) + 1, narrowest(self._limit))
+        targets = array("i")  # grows in place, where joining parts would need twice the memory
         used = self.extent - free[free.end - free.start >= WORTH_SKIPPING]
         for first, counts, target in _in_parallel(self._references, self._windows(used)):
             self._spend(len(target))
             degree[first + 1 : first + 1 + len(counts)] += counts
-            targets.append(target)
-        return degree, targets
+            targets.frombytes(target.tobytes())
+        degree[len(self.blocks) + 1 :] = [len(target) for target in extra_nodes]
+        targets.frombytes(np.concatenate(extra_nodes, dtype=np.int32).tobytes())
+        return Edges(np.cumsum(degree, dtype=degree.dtype, out=degree), np.frombuffer(targets, np.int32))
 
     def _spend(self, count: int) -> None:
         self._room -= count
@@ -92,7 +96,7 @@ class Scanner:
         where, target = self._pointers(address, size)
         first, last = np.searchsorted(self.blocks.start, [address, address + size], "right").tolist()
         first = max(first - 1, 0)
-        counts = np.zeros(last - first, np.int64)
+        counts = np.zeros(last - first, np.int32)
         blocks = self.blocks.start, self.blocks.size
         self._steps += len(where) + len(counts)
         kept = _by_source.run(max(len(self.blocks), self._steps // 2), *blocks, first, where, target, counts)
@@ -136,7 +140,3 @@ def _in_parallel(work: Callable[[int, int], Result], windows: Iterable[tuple[int
 
 def _finished(item: Future[Result] | Result) -> Result:
     return item.result() if isinstance(item, Future) else item
-
-
-def joined(degree: Array, targets: list[Array]) -> Edges:
-    return Edges(np.cumsum(degree, out=degree), np.concatenate([np.zeros(0, np.int32), *targets]))
