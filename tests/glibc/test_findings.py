@@ -63,3 +63,10 @@ def test_free_memory_in_many_arenas_is_bloat_until_they_are_limited(workloads):
     assert finding(report, "glibc-arena-bloat")["bytes"] == 8 * 2048 * 4112
     limited = workloads.capture("env", "MALLOC_ARENA_MAX=2", workloads.build("glibc_heap.c"), "arenas")
     assert finding(analyze(limited.kernel), "glibc-arena-bloat") is None
+
+
+def test_smaps_settles_what_gcore_leaves_open(workloads):
+    run = workloads.python("deque_tensors.py", "100", cores="gcore")
+    report = analyze(run.gcore, smaps=run.proc / "smaps")
+    free = report["processes"][0]["heaps"]["glibc"]["free"]
+    assert 0.95 * free["bytes"] < free["resident_at_least"] <= free["resident_at_most"] <= free["bytes"]

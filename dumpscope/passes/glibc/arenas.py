@@ -60,6 +60,12 @@ class Counters(NamedTuple):
     sbrk_base: int
 
 
+def user_regions(process: Process) -> Ranges:
+    """The region table's rows, without the vsyscall page at its end: that is negative, and would upset a search."""
+    rows = process.footprint.regions
+    return rows[rows.start >= 0]
+
+
 def find_heap_infos(memory: AddressSpace) -> list[HeapInfo]:
     """These need no list to be followed, so a cut file still gives the ones that it holds."""
     aligned = [np.arange(start + -start % HEAP_ALIGNMENT, end, HEAP_ALIGNMENT) for start, end in _wide(memory.stored)]
@@ -172,7 +178,7 @@ def find_counters(process: Process, main: Arena) -> Counters | None:
         if not sizes or not 0 <= count <= peak_count <= 2 * DEFAULT_MMAP_MAX or threshold_is_fixed not in (0, 1):
             continue
         base = sizes[2] or sizes[3]  # max_total_mem, always zero, came between until 2.24
-        is_mapped = process.footprint.regions.row_of(base) is not None
+        is_mapped = user_regions(process).row_of(base) is not None
         if count * PAGE <= sizes[0] <= sizes[1] and is_mapped:
             return Counters(count, sizes[0], base)
     return None

@@ -18,6 +18,8 @@ class Weigher:
 
     def weigh(self, free: Ranges) -> FreeMemory:
         at_least, at_most = self.footprint.residency(free)
+        if at_least < at_most and self.footprint.is_memory_in_use:
+            at_least += self._resident_by_elimination(free)
         exact = at_least if at_least == at_most and self.footprint.is_memory_in_use else None
         if not self.footprint.is_memory_in_use:
             at_most = max(at_least, at_most - self._trimmed(self._whole_pages(free)))
@@ -27,6 +29,12 @@ class Weigher:
         pages = self._whole_pages(free)
         at_most = self.footprint.residency(pages).at_most
         return at_most if self.footprint.is_memory_in_use else at_most - self._trimmed(pages)
+
+    def _resident_by_elimination(self, free: Ranges) -> int:
+        """smaps may count more resident bytes in a region than fit outside its free chunks."""
+        regions = self.footprint.regions
+        elsewhere = (regions[regions.start >= 0] - self.footprint.pages - free).overlap(regions.start, regions.end)
+        return int(np.maximum(self.footprint.unlocated - elsewhere, 0).sum())
 
     def _whole_pages(self, free: Ranges) -> Ranges:
         free = free[free.end - free.start > self.page]

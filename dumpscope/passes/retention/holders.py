@@ -47,14 +47,14 @@ def holders_of(
     if ignored is not None:
         piles = [pile for pile in piles if pile.shared_type is None and not ignored[pile.members[0]]]
     piles = sorted(piles, key=lambda pile: -tree.retained[pile.members].sum())[:MAX_HOLDERS]
-    names = [_name(paths, int(tree.node[pile.members[len(pile.members) // 2]]), pile.shared_type) for pile in piles]
+    names = [_name(paths, tree.node[pile.members], pile.shared_type) for pile in piles]
     del paths
     group_of, groups = _group(graph, tree, piles)
     levels = _Levels(graph, groups)
     holders = []
-    for number, (pile, (name, path)) in enumerate(zip(piles, names, strict=True), 1):
-        holder = Holder(name, int(tree.retained[pile.members].sum()), path, graph.runtime)
+    for number, (name, path) in enumerate(names, 1):
         rows = np.flatnonzero((groups.holder == number) & (groups.level > 0))
+        holder = Holder(name, int(groups.bytes[groups.holder == number].sum()), path, graph.runtime)
         holder.types = type_tallies(graph, groups.type[rows], groups.objects[rows], groups.bytes[rows])[:MAX_TYPES]
         holder.tree = list(levels.under(number, MIN_SHARE_SHOWN * holder.retained_bytes))
         if include_contents:
@@ -62,13 +62,16 @@ def holders_of(
             nodes = nodes[graph.size[nodes] > 0]
             holder.samples, holder.duplicates = contents.samples(graph, nodes), contents.duplicates(graph, nodes)
         holders.append(holder)
-    return holders
+    return [holder for holder in holders if holder.retained_bytes >= least]
 
 
-def _name(paths: Paths, example: int, shared_type: str | None) -> tuple[str, list[str]]:
-    name, path = paths.describe(example)
+def _name(paths: Paths, nodes: Array, shared_type: str | None) -> tuple[str, list[str]]:
+    example = int(nodes[len(nodes) // 2])
+    (name, path), referrer = paths.describe(example), int(paths.referrer[example])
     if shared_type and len(path) > 1:
         name = f"{shared_type} with several owners"
+        if 2 * np.count_nonzero(paths.referrer[nodes] == referrer) > len(nodes):
+            name = f"{shared_type} shared by {paths.describe(referrer)[0]} and others"
     elif shared_type and paths.is_anonymous_root(example):
         name = f"{name} → {shared_type}"
     elif shared_type:

@@ -48,7 +48,8 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
     managed = np.unique(managed[managed >= 0]).astype(np.int32)
     others = RootGroup(lambda: OTHER_MAPPINGS, np.r_[roots.mappings.target, managed])
     groups = [*roots.globals, others, *roots.doubtful]
-    first_doubtful = len(blocks) + len(groups) - len(roots.doubtful)
+    mappings_node = len(blocks) + len(roots.globals)
+    first_doubtful = mappings_node + bool(runtimes)  # a runtime's own heaps are among the mappings
 
     edges = scanner.edges(chunks.free, [group.targets for group in groups])
     root_nodes = np.arange(len(blocks), edges.nodes, dtype=np.int32)
@@ -72,7 +73,7 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
     graph = ObjectGraph(
         NATIVE, blocks.start, sizes, types, type_names, *edges, root_nodes, root_name, edge_name, text, UNTYPED
     )
-    return NativeGraph(graph, len(blocks), roots.mappings, first_doubtful - 1)
+    return NativeGraph(graph, len(blocks), roots.mappings, mappings_node)
 
 
 def _drop_redundant_roots(edges: Edges, other_roots: Array, first_doubtful: int) -> None:

@@ -25,6 +25,7 @@ class Pile(NamedTuple):
 class PileFinder:
     def __init__(self, graph: ObjectGraph, tree: DominatorTree, paths: Paths, least: int) -> None:
         self.graph, self.tree, self.paths, self.least = graph, tree, paths, least
+        self._forks = [0]  # nodes whose children are holders in their own right
         # A list makes millions of nodes large, but most of them directly follow their dominator. These do not.
         later = np.concatenate([self._later_among(first) for first in range(1, len(tree.node), NUMBERS_PER_STEP)])
         self._later = later[np.argsort(tree.dominator[later], kind="stable")]
@@ -36,6 +37,8 @@ class PileFinder:
 
     def piles(self) -> Iterator[Pile]:
         for child in self._large_children(0):
+            if (self._label(child) or "").startswith("module "):
+                self._forks.append(child)
             yield from (Pile(np.array([number])) for number in self._descend(child, child, 0))
         yield from self._shared()
 
@@ -67,6 +70,7 @@ class PileFinder:
             sizes = retained[with_names]
             is_mixed = len(with_names) < len(children) or 2 * int(sizes.sum()) < retained[number]
             if with_names and (not is_mixed or sizes.max() >= STANDS_ALONE * self.least):
+                self._forks.append(number)
                 for child in children:
                     yield from self._descend(child, child, depth + 1)
                 return
@@ -85,11 +89,15 @@ class PileFinder:
         return is_like_its_child or (len(labels) == LOOK_AHEAD and labels[1:].count(labels[0]) >= 2)
 
     def _shared(self) -> Iterator[Pile]:
-        tree = self.tree
-        small = np.flatnonzero(tree.dominator == 0)[1:]
+        """What two containers both hold hangs from the node above them, in small pieces. Those go together by type."""
+        tree, referrer = self.tree, self.paths.referrer
+        is_fork = np.zeros(len(tree.node), bool)
+        is_fork[self._forks] = True
+        small = np.flatnonzero(is_fork[tree.dominator])[1:]
         small = small[tree.retained[small] < self.least]
-        if self.graph.untyped:  # its roots are groups, which have no type
-            small = small[self.paths.referrer[tree.node[small]] != ROOT]
+        above, before = tree.dominator[small], referrer[tree.node[small]]
+        # A native graph's roots are groups, which have no type.
+        small = small[np.where(above == 0, (before != ROOT) | (not self.graph.untyped), before != tree.node[above])]
         types = self.graph.type[tree.node[small]]
         for kind in np.flatnonzero(np.bincount(types, tree.retained[small]) >= self.least).tolist():
             yield Pile(small[types == kind], self.graph.type_names[kind])

@@ -11,6 +11,7 @@ from dumpscope.model.dump import Module, Process, Thread
 from dumpscope.model.ranges import Array, Ranges, signed
 from dumpscope.model.regions import Kind, has_permission
 from dumpscope.model.text import MIB
+from dumpscope.passes.glibc.arenas import user_regions
 from dumpscope.passes.glibc.chunks import Chunks
 from dumpscope.passes.retention.scan import Pointers, Scanner
 from dumpscope.passes.retention.symbols import Globals, Symbols
@@ -57,7 +58,7 @@ def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symb
     in_stack = {thread.id: take(live, end).target for thread, _, live, end in stacks}
     # Constant data can hold a pointer that was set at start-up, but mostly holds lookalikes.
     is_constant = ((kind == Kind.IMAGE_DATA).to_numpy() & ~has_permission(process.regions, "w"))[
-        regions.index(found.address)
+        user_regions(process).index(found.address)
     ]
     constants = RootGroup(lambda: "read-only data", found.target[is_constant])
     is_placed |= is_constant
@@ -72,7 +73,7 @@ def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symb
 
 def _stacks(process: Process) -> Iterator[tuple[Thread, int, int, int]]:
     """Each stack's start, where its live part starts, and its end. A thread's own storage lies at that end."""
-    regions, seen = process.footprint.regions, set()
+    regions, seen = user_regions(process), set()
     for thread in sorted(process.threads, key=lambda thread: thread.sp or 0):
         row = regions.row_of(thread.sp) if thread.sp else None
         if thread.sp and row is not None and process.regions["kind"].iat[row] == Kind.STACK and row not in seen:

@@ -1,0 +1,82 @@
+"""Holders among a runtime's objects."""
+
+import json
+
+import pytest
+
+import dumpscope
+from tests.support.reports import analyze, finding, only_process, warning_ids
+from tests.support.tools import need_module
+
+
+def by_name(process):
+    return {holder["name"]: holder for holder in process["holders"]}
+
+
+def count_of(holder, type_name):
+    return next(each["count"] for each in holder["types"] if each["name"] == type_name)
+
+
+def diff_of_rounds(workloads, script, mib):
+    cores = [workloads.python(script, mib, "--rounds", rounds).kernel for rounds in (1, 2)]
+    return json.loads(dumpscope.diff(*map(dumpscope.analyze, cores)).to_json())
+
+
+@pytest.fixture(scope="module")
+def shapes(workloads):
+    return workloads.python("shapes_of_holders.py").kernel
+
+
+def test_the_cache_is_the_first_holder(workloads):
+    run = workloads.python("cache_leak.py", 20, "--rounds", 1)
+    first = only_process(run.kernel)["holders"][0]
+    assert (first["name"], first["path"]) == (run.truth["holder"], ["module __main__", "SESSION_CACHE"])
+    assert run.truth["array_bytes"] <= first["retained_bytes"] <= 1.1 * run.truth["array_bytes"]
+    assert count_of(first, "Event") == run.truth["created"]["Event"]
+    (cache,) = first["tree"]
+    assert (cache["name"], cache["retained_bytes"]) == ("dict", first["retained_bytes"])
+    assert (cache["children"][0]["name"], cache["children"][0]["count"]) == ("Session", run.truth["created"]["Session"])
+
+
+def test_a_diff_blames_the_cache_and_not_the_settings(workloads):
+    diff = diff_of_rounds(workloads, "cache_leak.py", 20)
+    assert "SESSION_CACHE" in finding(diff, "growing-holder")["title"]
+    assert "SETTINGS" not in json.dumps(diff["findings"])
+
+
+def test_a_full_cache_that_turns_over_is_not_blamed(workloads):
+    assert warning_ids(diff_of_rounds(workloads, "healthy.py", 48)) == []
+
+
+def test_an_object_that_only_passes_memory_on_gives_way_to_its_attributes(shapes):
+    holders = by_name(only_process(shapes))
+    assert list(holders)[:2] == ["__main__.SERVICE.inbox", "__main__.SERVICE.outbox"]
+    assert count_of(holders["__main__.SERVICE.inbox"], "bytes") == 2000
+
+
+def test_a_linked_list_is_one_holder_and_one_level(shapes):
+    (links,) = by_name(only_process(shapes))["__main__.CHAIN"]["tree"]
+    assert (links["name"], links["count"]) == ("Link", 10_000)
+
+
+def test_objects_in_two_containers_are_one_holder_with_a_path(shapes):
+    holder = next(each for name, each in by_name(only_process(shapes)).items() if name.startswith("Record shared by"))
+    assert count_of(holder, "Record") == 1000
+    assert holder["path"][1] in ("BY_AGE", "BY_IDENTITY")
+
+
+def test_keys_and_strings_appear_only_when_asked_for(shapes):
+    plain = json.dumps(analyze(shapes))
+    assert "private-key" not in plain
+    assert "private text" not in plain
+    holders = by_name(only_process(shapes, include_contents=True))
+    assert holders["__main__.SERVICE.outbox"]["samples"][0].startswith("private-key-")
+    assert holders["__main__.COPIES"]["duplicates"][0]["count"] == 10_000
+
+
+@pytest.mark.slow
+def test_tensors_are_charged_for_their_native_storage(workloads):
+    need_module("torch")
+    first = only_process(workloads.python("shapes_of_holders.py", "--torch").kernel)["holders"][0]
+    assert first["name"] == "__main__.LOSSES"
+    assert first["retained_bytes"] == pytest.approx(1000 * 25_000 * 4, rel=0.02)
