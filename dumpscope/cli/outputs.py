@@ -18,6 +18,7 @@ SIGNATURES = {
     "html": (b"<!doctype html>", b'content="dumpscope'),
     "json": (b"{", b'"dumpscope_version"'),
     "csv": (b"pid,start,size,perms,kind,", b""),
+    "snapshot": (b"PK", b"dumpscope-snapshot"),
 }
 
 
@@ -68,7 +69,7 @@ def plan_outputs(arguments: argparse.Namespace, inputs: Sequence[str | None], de
 def check_destination(path: Path, kind: str, inputs: Sequence[str] = ()) -> None:
     try:
         if path.is_dir():
-            raise DumpscopeError(f"{path} is a folder. Give --{kind} the name of a file.")
+            raise DumpscopeError(f"{path} is a folder. Give the name of a file.")
         if path.exists() and not path.is_file():
             return  # a device or a pipe
         if path.exists():
@@ -87,8 +88,8 @@ def _check_replaceable(path: Path, kind: str, inputs: Sequence[str]) -> None:
     start, mark = SIGNATURES[kind]
     if head and not (head.startswith(start) and mark in head):
         raise DumpscopeError(
-            f"--{kind} would overwrite {path}, which is not a dumpscope {kind.upper()} file. "
-            f"Give another path, or put --{kind} last if that file is an input."
+            f"that would overwrite {path}, which is not a dumpscope {kind} file. "
+            "Give another path, or put the flag last if that file is an input."
         )
 
 

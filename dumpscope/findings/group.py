@@ -1,7 +1,74 @@
+"""Processes that share memory, and workers that have stopped sharing it."""
+
 from collections.abc import Iterator
 
+from dumpscope.model.group import Group
 from dumpscope.model.report import Finding, Report
+from dumpscope.model.text import GIB, MIB, counted, percent, size
+
+MIN_OVERCOUNT = 32 * MIB
+MIN_OVERCOUNT_SHARE = 0.2
+MIN_COPY_PER_WORKER = 8 * MIB
+MIN_COPIED_SHARE = 0.25
+LARGE_COPY_PER_WORKER = 1 * GIB
 
 
 def group_findings(report: Report) -> Iterator[Finding]:
-    yield from ()
+    if report.group:
+        yield from _overcount(report, report.group)
+        yield from _copy_on_write(report, report.group)
+
+
+def _overcount(report: Report, group: Group) -> Iterator[Finding]:
+    real = report.machine.used if group.pss is None else group.pss
+    if group.resident is None or real is None:
+        return
+    excess = group.resident - real
+    if excess < max(MIN_OVERCOUNT, 0 if group.pss is None else MIN_OVERCOUNT_SHARE * group.resident):
+        return
+    evidence = [
+        f"RSS, which is top's RES, counts a shared page again in each of the {len(report.processes):,} processes."
+    ]
+    if group.pss is None:
+        title = f"RSS adds up to {size(group.resident)}, but the whole machine uses only {size(real)}"
+        remedy = "For the true figure, and what each worker costs, run `dumpscope snapshot PID --tree` on their parent."
+    else:
+        title = f"RSS adds up to {size(group.resident)}, but these processes really use {size(real)}"
+        remedy = (
+            "Size limits by the PSS, or by the cgroup's own usage. A scheduler that adds up RSS will kill too early."
+        )
+        evidence += _worker_cost(group)
+    yield Finding("rss-overcount", "info", None, excess, title, evidence, remedy)
+
+
+def _worker_cost(group: Group) -> list[str]:
+    if group.per_extra_process is None:
+        return []
+    fit = "" if group.more_workers_that_fit is None else f", so there is room for {group.more_workers_that_fit:,} more"
+    return [f"One more worker costs {size(group.per_extra_process)}{fit}."]
+
+
+def _copy_on_write(report: Report, group: Group) -> Iterator[Finding]:
+    copies = group.copies
+    if copies is None or not copies.workers:
+        return
+    each = copies.bytes // copies.workers
+    if each < max(MIN_COPY_PER_WORKER, min(MIN_COPIED_SHARE * copies.inherited, LARGE_COPY_PER_WORKER)):
+        return
+    evidence = [
+        f"Each holds about {size(each)} of private copies: {percent(each, copies.inherited)} of the "
+        f"{size(copies.inherited)} that it could share with its parent.",
+        "The copies are in: " + "; ".join(f"{part.name}, {size(part.bytes)}" for part in copies.parts[:3]) + ".",
+    ]
+    if any("python" in module.name.lower() for process in report.processes for module in process.modules):
+        evidence.append("In Python, reading an object writes its reference count, and that copies its whole page.")
+        remedy = (
+            "Before forking, pack the data into one buffer (a `bytearray`, a numpy array or a tensor) in place of "
+            "many lists, dicts and strings, and decode each item as it is used. `gc.freeze()` does not help."
+        )
+    else:
+        remedy = "Keep the data that workers only read in one buffer, apart from anything that they write to."
+    title = f"{counted(copies.workers, 'forked worker')} made {size(copies.bytes)} of copies of the parent's memory"
+    yield Finding(
+        "fork-copy-on-write", "warning", copies.parent_pid, copies.bytes, title, evidence + _worker_cost(group), remedy
+    )

@@ -25,7 +25,6 @@ class Format(NamedTuple):
 FORMATS = [
     Format(elfcore.recognizes, elfcore.read, MAX_UNPACKED_BYTES),
     Format(minidump.recognizes, minidump.read, MAX_UNPACKED_BYTES),
-    Format(snapshot.recognizes, snapshot.read, snapshot.MAX_BYTES),
     Format(archive.recognizes, archive.read, archive.MAX_BYTES),
     Format(torch_snapshot.recognizes, torch_snapshot.read, torch_snapshot.MAX_BYTES),
     Format(saved_report.recognizes, saved_report.read, saved_report.MAX_BYTES),
@@ -40,7 +39,7 @@ def read_input(path: str | Path, name: str, progress: Progress) -> Dump | Report
         if path == STANDARD_INPUT:
             return _read_file(open_input(sys.stdin.buffer, _size_limit, progress), progress)
         if Path(path).is_dir():
-            return proc.read_folder(Path(path))
+            return snapshot.read_folder(Path(path))
         with open(path, "rb") as file:
             return _read_file(open_input(file, _size_limit, progress), progress)
     except FileNotFoundError:

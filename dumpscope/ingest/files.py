@@ -9,7 +9,6 @@ import mmap
 import os
 import shutil
 import stat
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -24,11 +23,7 @@ from dumpscope.model.memory import Buffer
 from dumpscope.model.progress import Progress
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import GIB, KIB, MIB, size
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from dumpscope.model.zstd import zstd
 
 HEAD_SIZE = 64 * KIB
 MAX_UNPACKED_BYTES = 1024 * GIB
@@ -114,8 +109,7 @@ def unpack(stream: Any, size_limit: SizeLimit, on_step: Callable[[], None]) -> I
         limit = MAX_UNPACKED_BYTES if _decompressor(step) else size_limit(step)
         while step:
             _check_size(copy.tell() + len(step), limit)
-            if shutil.disk_usage(tempfile.gettempdir()).free < DISK_RESERVE:
-                raise DumpscopeError("unpacking it fills the temporary folder. Set TMPDIR to a folder with more room")
+            check_room(len(step))
             _write_sparse(copy, step)
             on_step()
             step, broken = (b"", True) if broken else _read_step(stream, 4 * MIB)
@@ -146,6 +140,11 @@ def _write_sparse(file: IO[bytes], data: bytes) -> None:
             file.seek(len(block), os.SEEK_CUR)
         else:
             file.write(block)
+
+
+def check_room(count: int) -> None:
+    if shutil.disk_usage(tempfile.gettempdir()).free < count + DISK_RESERVE:
+        raise DumpscopeError("unpacking it would fill the temporary folder. Set TMPDIR to a folder with more room.")
 
 
 def _check_size(count: int, limit: int) -> None:

@@ -70,7 +70,7 @@ def locate_footprint(
             yield memory.captured - memory.zero_pages
 
     located, open_rows = [], amount > 0
-    if memory or resident is not None:
+    if memory:  # with none, no pass can claim a part of a region
         for number, pages in enumerate(candidates()):
             ordered = pages[np.argsort(pages.start, kind="stable")]
             weight = ordered.overlap(rows.start, rows.end)

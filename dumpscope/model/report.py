@@ -90,6 +90,12 @@ class ProcessReport(Struct, kw_only=True, eq=False):
     modules: list[ModuleReport] = []
     regions: pd.DataFrame
 
+    @property
+    def unique(self) -> int | None:
+        """The resident memory that it shares with no other process."""
+        clean, dirty = self.totals.private_clean, self.totals.private_dirty
+        return None if clean is None or dirty is None else clean + dirty
+
 
 class Report(Struct, kw_only=True, eq=False):
     schema: int = SCHEMA

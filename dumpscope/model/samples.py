@@ -19,6 +19,7 @@ SAMPLES = {
     "crash": Sample("crash.core.xz", "A C program that wrote through a null pointer"),
     "proc": Sample("python.smaps.xz", "/proc files of a healthy Python process"),
     "windows": Sample("windows.dmp.xz", "A full minidump of a Windows program"),
+    "workers": Sample("workers.snapshot", "Forked workers that copy their parent's dataset"),
     "leak-before": Sample("leak-before.core.xz", "A Python service with a leaking cache, early on"),
     "leak-after": Sample("leak-after.core.xz", "The same process, later"),
 }

@@ -39,15 +39,23 @@ def build_ledger(
         parts = list(_unlocated_parts(footprint, claims, row_label, row_paths))
         parts += _located_parts(footprint, claims, row_label, row_paths)
         parts = list(map(_marked_if_ownerless, parts))
-    return ledger_from_parts(footprint.basis, footprint.total, parts, zeros_known=bool(len(footprint.pages)))
+    return ledger_from_parts(
+        footprint.basis, footprint.total, parts, zeros_known=bool(footprint.memory and len(footprint.pages))
+    )
 
 
 def ledger_of_regions(regions: pd.DataFrame, basis: str) -> Ledger:
     """A ledger by kind, file and owner alone, on any measure that the rows have."""
-    row_label, row_paths = _region_paths(regions)
-    sums = pd.Series(numbers(regions, measure_column(basis))).groupby(row_label).sum()
-    parts = [_marked_if_ownerless(Part(row_paths[label], int(amount))) for label, amount in sums.items()]
+    parts = list(map(_marked_if_ownerless, parts_of_regions(regions, numbers(regions, measure_column(basis)))))
     return ledger_from_parts(basis, sum(part.bytes for part in parts), parts)
+
+
+def parts_of_regions(regions: pd.DataFrame, amounts: Array) -> list[Part]:
+    """Sums one amount per row by kind, file and owner."""
+    row_label, row_paths = _region_paths(regions)
+    sums = np.zeros(len(row_paths), np.int64)
+    np.add.at(sums, row_label, amounts)
+    return [Part(path, amount) for path, amount in zip(row_paths, sums.tolist(), strict=True) if amount]
 
 
 def _marked_if_ownerless(part: Part) -> Part:

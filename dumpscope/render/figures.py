@@ -12,6 +12,7 @@ from dumpscope.model.diff import NodeChange
 from dumpscope.model.ledger import LedgerNode
 from dumpscope.model.ranges import hex_address
 from dumpscope.model.regions import KIND_NAMES, numbers
+from dumpscope.model.report import ProcessReport
 from dumpscope.model.text import MIB
 
 Node = TypeVar("Node", LedgerNode, NodeChange)
@@ -21,18 +22,26 @@ MAX_CHILDREN = 40
 MAP_ROWS, MAP_CELLS = 6, 240
 MIN_MAP_GAP = 256 * MIB
 # Ledger ids that have one colour in every figure. Others take their parent's.
-STATE_TONES = {"free": "free", "cached": "cached", "top": "top", "unexplained": "other", "not-located": "other"}
+STATE_TONES = {
+    "free": "free",
+    "cached": "cached",
+    "top": "top",
+    "unexplained": "other",
+    "not-located": "other",
+    "shared-pages": "shared",
+}
 
 
 def part_tone(ids: list[str]) -> str:
-    return next((STATE_TONES[each] for each in reversed(ids) if each in STATE_TONES), ids[0] if ids else "other")
+    tones = [STATE_TONES.get(each, each) for each in ids if each in STATE_TONES or each in KIND_NAMES]
+    return tones[-1] if tones else "private" if ids else "other"
 
 
 def ledger_tiles(ledger: LedgerNode, limit: int = MAX_TILES) -> Tile:
     kept = _largest_nodes(ledger, lambda node: node.bytes, limit)
 
     def tile(node: LedgerNode, depth: int) -> Tile:
-        tone = node.id if depth == 1 and node.id in KIND_NAMES else STATE_TONES.get(node.id)
+        tone = STATE_TONES.get(node.id, node.id if depth <= 2 and node.id in KIND_NAMES else None)
         children = [tile(child, depth + 1) for child in node.children if id(child) in kept]
         if children and (rest := [child for child in node.children if id(child) not in kept]):
             children.append({"name": f"{len(rest):,} smaller", "bytes": sum(child.bytes for child in rest)})
@@ -117,6 +126,15 @@ def stacked_paths(layers: Sequence[tuple[str, Sequence[float]]]) -> Iterator[tup
     for (tone, _), top in reversed(list(zip(layers, tops, strict=True))):
         steps = "".join(f"V{height}h{len(list(run))}" for height, run in itertools.groupby(top.tolist()))
         yield tone, f"M0 100{steps}V100z"
+
+
+def process_tree(processes: list[ProcessReport]) -> Iterator[tuple[ProcessReport, int]]:
+    """Each process with its depth. Parents come before their children."""
+    depths: dict[int | None, int] = {}
+    for process in processes:
+        depth = depths[process.parent_pid] + 1 if process.parent_pid and process.parent_pid in depths else 0
+        depths[process.pid] = depth
+        yield process, depth
 
 
 class Step(NamedTuple):

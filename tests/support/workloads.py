@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +38,26 @@ class Run:
     @property
     def proc(self):
         return self.folder / "proc"
+
+
+def process_state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+@contextmanager
+def stopped(*command):
+    """A live workload that has written its truth and stopped itself: (pid, truth)."""
+    need_linux()
+    with tempfile.TemporaryDirectory() as folder:
+        truth = Path(folder, "truth.json")
+        settings = {"TRUTH": str(truth), "PYTHONDONTWRITEBYTECODE": "1"}
+        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=settings, stdin=subprocess.DEVNULL)
+        try:
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), "the workload ended"
+            yield process.pid, json.loads(truth.read_text())
+        finally:
+            process.kill()
+            process.wait()
 
 
 class Workloads:

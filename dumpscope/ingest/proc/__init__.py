@@ -12,7 +12,6 @@ from dumpscope.model.text import GIB, size
 
 FORMAT = "proc"
 MAX_BYTES = 1 * GIB
-FILE_NAMES = ("smaps", "maps", "smaps_rollup", "status")
 _STATUS = re.compile(r"^[ \t]{0,16}(?:Vm(?:RSS|Size|HWM|Peak):[ \t]*\d|Tgid:)", re.MULTILINE)
 
 
@@ -29,30 +28,11 @@ def read(file: InputFile) -> Dump:
     return Dump(FORMAT, [proc_process(parse_mappings(text), status, warnings)], warnings=warnings)
 
 
-def read_folder(folder: Path) -> Dump:
-    warnings: list[str] = []
-    texts = {name: _read_text(folder / name) for name in FILE_NAMES if (folder / name).is_file()}
-    if not any(texts.values()):
-        raise DumpscopeError(
-            "the folder holds no maps, smaps, smaps_rollup or status with anything in it. Give a dump file, "
-            "or copy those files from /proc/PID with cp."
-        )
-    return Dump(FORMAT, [process_from_files(texts, warnings)], warnings=warnings)
-
-
-def process_from_files(texts: dict[str, str], warnings: list[str]) -> Process:
+def process_from_files(texts: dict[str, str], warnings: list[str]) -> Process | None:
     """From the texts of one process's files, by file name."""
     mappings = parse_mappings(texts.get("smaps") or texts.get("maps", ""))
     mappings.rollups = parse_mappings(texts.get("smaps_rollup", "")).rollups
     status = parse_status(texts["status"]) if _STATUS.search(texts.get("status", "")) else None
     if not (len(mappings.regions) or mappings.rollups or status):
-        raise DumpscopeError("its files are not in the form that /proc gives them. Copy them from /proc/PID with cp.")
+        return None
     return proc_process(mappings, status, warnings)
-
-
-def _read_text(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise DumpscopeError(f"its {path.name} holds more than {size(MAX_BYTES)}, the limit for text")
-    return decode(data)

@@ -1,12 +1,152 @@
-from dumpscope.ingest.files import InputFile
-from dumpscope.model.dump import Dump
+"""/proc/PID folders: copied by hand, one or many, or saved by `dumpscope snapshot`."""
 
-MAX_BYTES = 1 << 30
+import posixpath
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+
+from dumpscope.ingest.files import decode
+from dumpscope.ingest.proc import FORMAT as PROC_FORMAT
+from dumpscope.ingest.proc import process_from_files
+from dumpscope.ingest.proc.parse import figures
+from dumpscope.ingest.snapshot.pages import add_pages
+from dumpscope.model import snapshot as layout
+from dumpscope.model.dump import Dump, Process
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.machine import Machine
+from dumpscope.model.text import GIB, clean_name, size
+
+FORMAT = "snapshot"
+MAX_PROCESSES = 5000
+MAX_MEMBERS = 100 * MAX_PROCESSES
+MAX_TEXT_BYTES = 2 * GIB  # of all the processes together
+FOLDER_PATTERNS = ("*", "*/*", "*/*/*")
+
+Members = dict[str, Callable[[], IO[bytes]]]  # by their paths, with forward slashes
+Document = TypeVar("Document")
 
 
-def recognizes(head: bytes) -> bool:
-    return False
+def read_folder(folder: Path) -> Dump:
+    for pattern in FOLDER_PATTERNS:  # the shallowest level that has any, so that a process's task/ is not read too
+        if any(path.is_file() for name in layout.PROC_FILES for path in folder.glob(pattern[:-1] + name)):
+            break
+    levels = FOLDER_PATTERNS[: FOLDER_PATTERNS.index(pattern) + 1]
+    names = (*layout.PROC_FILES, layout.MEMINFO_MEMBER)
+    paths = [path for level in levels for name in names for path in folder.glob(level[:-1] + name) if path.is_file()]
+    return read_members({path.relative_to(folder).as_posix(): partial(path.open, "rb") for path in paths}, "folder")
 
 
-def read(file: InputFile) -> Dump:
-    raise NotImplementedError
+class _Texts:
+    """Reads members, up to one limit for them all."""
+
+    def __init__(self, members: Members) -> None:
+        self.members, self.left = members, MAX_TEXT_BYTES
+
+    def read(self, name: str) -> bytes:
+        if name not in self.members:
+            return b""
+        with self.members[name]() as member:
+            return b"".join(iter(lambda: self._step(member), b""))
+
+    def _step(self, member: IO[bytes]) -> bytes:
+        data = member.read(1 << 20)
+        self.left -= len(data)
+        if self.left < 0:
+            raise DumpscopeError(f"it holds more than {size(MAX_TEXT_BYTES)} of text, the limit.")
+        return data
+
+    def parse(self, name: str, kind: type[Document]) -> Document:
+        try:
+            return msgspec.json.decode(self.read(name), type=kind)
+        except msgspec.DecodeError:
+            raise DumpscopeError("the snapshot is damaged. Copy it again.") from None
+
+
+def read_members(members: Members, container: str) -> Dump:
+    texts = _Texts(members)
+    manifest = _manifest(texts) if layout.VERSION_MEMBER in members else None
+    dump = Dump(FORMAT if manifest else PROC_FORMAT, [], warnings=list(manifest.warnings) if manifest else [])
+    folders = _process_folders(members)
+    if not folders:
+        raise DumpscopeError(
+            f"the {container} holds no maps, smaps, smaps_rollup or status from /proc. "
+            + (
+                "To analyze the dumps in it, use dumpscope triage."
+                if container == "folder"
+                else "If a dump is in it, unpack it."
+            )
+        )
+    for folder in folders:
+        if process := _process(folder, texts, manifest, dump.warnings):
+            dump.processes.append(process)
+        else:
+            dump.warnings.append(f"The folder {clean_name(folder)} is left out: its files are empty or not from /proc.")
+    if not dump.processes:
+        raise DumpscopeError("its /proc files are empty or unreadable. Copy them with cp: tar sees them as empty.")
+    dump.processes = _parents_first(dump.processes)
+    meminfo = min((name for name in members if posixpath.basename(name) == layout.MEMINFO_MEMBER), default="")
+    dump.machine = _machine(figures(decode(texts.read(meminfo))), manifest.cgroup if manifest else None)
+    dump.time = manifest.time if manifest else None
+    return dump
+
+
+def _manifest(texts: _Texts) -> layout.Manifest:
+    if texts.parse(layout.VERSION_MEMBER, int) > layout.VERSION:
+        raise DumpscopeError("the snapshot was written by a newer dumpscope. Upgrade dumpscope to open it.")
+    return texts.parse(layout.MANIFEST_MEMBER, layout.Manifest)
+
+
+def _process_folders(members: Members) -> list[str]:
+    every = {posixpath.dirname(name) for name in members if posixpath.basename(name) in layout.PROC_FILES}
+    folders = [folder for folder in every if posixpath.basename(posixpath.dirname(folder)) != "task"]
+    if len(folders) > MAX_PROCESSES:
+        raise DumpscopeError(f"it holds more than {MAX_PROCESSES:,} processes, the limit. Take a part of the tree.")
+    return sorted(folders, key=lambda folder: (len(folder), folder))
+
+
+def _process(folder: str, texts: _Texts, manifest: layout.Manifest | None, warnings: list[str]) -> Process | None:
+    member = partial(posixpath.join, folder)
+    process = process_from_files({name: decode(texts.read(member(name))) for name in layout.PROC_FILES}, warnings)
+    if process is None:
+        return None
+    name = posixpath.basename(folder)
+    if process.pid is None and name.isdecimal() and len(name) < 10:
+        process.pid = int(name)
+    if manifest and member(layout.PAGES_MEMBER) in texts.members:
+        pages = texts.parse(member(layout.PAGES_MEMBER), layout.Pages)
+        add_pages(process, pages, manifest.page_size, texts.members.get(member(layout.MEMORY_MEMBER)), warnings)
+    return process
+
+
+def _parents_first(processes: list[Process]) -> list[Process]:
+    """Depth first, so that the list reads as the tree."""
+    pids = {process.pid for process in processes} - {None}
+    children: dict[int | None, list[Process]] = {}
+    for process in reversed(processes):
+        children.setdefault(process.parent_pid if process.parent_pid in pids else None, []).append(process)
+    ordered, waiting = [], children.pop(None, [])
+    while waiting:
+        ordered.append(waiting.pop())
+        waiting += children.pop(ordered[-1].pid, [])
+    return ordered + [process for in_a_cycle in children.values() for process in in_a_cycle]
+
+
+def _machine(meminfo: dict[str, int], cgroup: layout.Cgroup | None) -> Machine:
+    def used(whole: str, free: str) -> int | None:
+        return meminfo[whole] - meminfo[free] if whole in meminfo and free in meminfo else None
+
+    machine = Machine(
+        meminfo.get("MemTotal"),
+        used("MemTotal", "MemAvailable"),
+        swap_used=used("SwapTotal", "SwapFree"),
+        shared_memory=meminfo.get("Shmem"),
+        huge_pages=meminfo.get("Hugetlb"),
+        oom_kills=cgroup.oom_kills if cgroup else None,
+    )
+    if cgroup and cgroup.limit:
+        machine.limit, machine.limit_kind = cgroup.limit, "cgroup"
+        machine.limit_used = None if cgroup.usage is None else max(cgroup.usage - (cgroup.reclaimable or 0), 0)
+    return machine

@@ -1,7 +1,51 @@
+"""What several processes cost together."""
+
+import statistics
+from collections.abc import Iterable
+
 from dumpscope.model.dump import Dump
 from dumpscope.model.group import Group
+from dumpscope.model.regions import Kind, numbers
 from dumpscope.model.report import ProcessReport
+from dumpscope.passes.group.copies import find_copies
+from dumpscope.passes.group.ledger import group_ledger
 
 
 def summarize_group(dump: Dump, reports: list[ProcessReport]) -> Group | None:
-    return None
+    if len(reports) < 2:
+        return None
+    workers = _workers(reports)
+    group = Group(
+        resident=_sum(each.totals.resident for each in reports),
+        pss=_sum(each.totals.pss for each in reports),
+        unique=_sum(each.unique for each in reports),
+        workers=len(workers) or None,
+        swap=_sum(each.totals.swap for each in reports),
+        shared_memory=_sum(map(_shared_memory, reports)),
+        copies=find_copies(dump.processes, reports),
+    )
+    if group.pss is not None and group.unique is not None:
+        group.ledger = group_ledger(dump.processes, reports, workers, group.pss)
+    if workers and group.unique is not None:
+        group.per_extra_process = int(statistics.median(each.unique or 0 for each in workers))
+    if group.per_extra_process and dump.machine.room is not None:
+        group.more_workers_that_fit = dump.machine.room // group.per_extra_process
+    return group
+
+
+def _sum(values: Iterable[int | None]) -> int | None:
+    """None if any is unknown: a sum over some of the processes would mislead."""
+    every = list(values)
+    return None if None in every else sum(value or 0 for value in every)
+
+
+def _workers(reports: list[ProcessReport]) -> list[ProcessReport]:
+    """Those whose parent is in the group, or else all of them, if they are one program."""
+    pids = {each.pid for each in reports} - {None}
+    children = [each for each in reports if each.parent_pid in pids and each.parent_pid != each.pid]
+    return children or (reports if len({each.name for each in reports}) == 1 else [])
+
+
+def _shared_memory(report: ProcessReport) -> int | None:
+    regions = report.regions
+    return int(numbers(regions[regions["kind"] == Kind.SHARED], "pss").sum()) if regions["pss"].notna().any() else None

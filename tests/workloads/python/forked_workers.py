@@ -20,6 +20,7 @@ parser.add_argument("mib", nargs="?", type=int, default=80, help="rough MiB of d
 parser.add_argument("--workers", type=int, default=4)
 parser.add_argument("--remedy", choices=["none", "freeze", "packed"], default="none")
 parser.add_argument("--idle", action="store_true", help="the workers never read the dataset")
+parser.add_argument("--own-mib", type=int, default=0, help="MiB that each worker allocates for itself")
 parser.add_argument("--save", metavar="OUTDIR")
 args = parser.parse_args()
 count, WIDTH = args.mib * truth.MIB // 400, 80
@@ -52,6 +53,7 @@ for _ in range(args.workers):
         truth.libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         if not args.idle:
             epoch()
+        own = [b"x" * size for size in [400, 1648] * (args.own_mib * 512)]
         os.kill(os.getpid(), signal.SIGSTOP)
         os._exit(0)
     os.waitpid(pid, os.WUNTRACED)

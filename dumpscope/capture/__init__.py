@@ -1,0 +1,1 @@
+"""Snapshots of live Linux processes."""

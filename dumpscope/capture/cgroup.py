@@ -1,0 +1,63 @@
+"""The memory cgroup of a process, in version 1 or 2."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dumpscope.model.snapshot import Cgroup
+
+NO_LIMIT = 1 << 60  # version 1 shows the largest number of whole pages
+
+
+class Files(NamedTuple):
+    limit: str
+    usage: str
+    events: str
+    inactive_key: str
+
+
+V1 = Files("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control", "total_inactive_file")
+V2 = Files("memory.max", "memory.current", "memory.events", "inactive_file")
+
+
+def read_cgroup(membership: str, mountinfo: str) -> Cgroup | None:
+    """From the texts of /proc/PID/cgroup and our own mountinfo. Of nested limits, gives the one with least room."""
+    for files, mount, folder in _folders(membership, mountinfo):
+        levels = [_read_level(each, files) for each in (folder, *folder.parents) if each.is_relative_to(mount)]
+        if known := [level for level in levels if level.usage is not None]:
+            return min((level for level in known if level.limit), key=_room, default=known[0])
+    return None
+
+
+def _room(level: Cgroup) -> int:
+    return (level.limit or 0) - (level.usage or 0) + (level.reclaimable or 0)
+
+
+def _folders(membership: str, mountinfo: str) -> list[tuple[Files, Path, Path]]:
+    rows = (line.split(":", 2) for line in membership.splitlines())
+    paths = {controller: Path(path) for _, controllers, path in rows for controller in controllers.split(",")}
+    found = []
+    for line in mountinfo.splitlines():
+        place, _, filesystem = (part.split() for part in line.partition(" - "))
+        root, mount = Path(place[3]), Path(place[4])
+        is_v1 = filesystem[0] == "cgroup" and "memory" in filesystem[-1].split(",")
+        path = paths.get("memory") if is_v1 else paths.get("") if filesystem[0] == "cgroup2" else None
+        if path and path.is_relative_to(root) and ".." not in path.parts:
+            found.append((V1 if is_v1 else V2, mount, mount / path.relative_to(root)))
+    return sorted(found, key=lambda each: each[0] is V2)
+
+
+def _read_level(folder: Path, files: Files) -> Cgroup:
+    def number(name: str, key: str | None = None) -> int | None:
+        with suppress(OSError, ValueError):  # no such controller here, or "max"
+            words = (folder / name).read_text().split()
+            return int(words[words.index(key) + 1 if key else 0])
+        return None
+
+    limit = number(files.limit)
+    return Cgroup(
+        limit if limit and limit < NO_LIMIT else None,
+        number(files.usage),
+        number("memory.stat", files.inactive_key),
+        number(files.events, "oom_kill"),
+    )

@@ -1,0 +1,79 @@
+"""Copies a paused process's private memory: what a core would hold, less the pages that were never touched."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+from dumpscope.capture.pagemap import PAGE, pages_with_contents
+from dumpscope.capture.procfs import Mapping
+from dumpscope.model.ranges import Ranges
+from dumpscope.model.text import MIB
+
+STEP = 1 * MIB
+MAX_CLEAN_DATA = 64 * MIB  # of one library's data mapping
+NEVER_READ = (b" io", b" pf", b" dd")  # device memory, and what the program marked as not to be dumped
+
+
+def copy_memory(pid: int, pagemap: int, mappings: list[Mapping], output: IO[bytes]) -> tuple[Ranges, Ranges]:
+    """Writes in address order. Returns the ranges written, and those whose other pages are known to be zeros."""
+    private = [
+        each for each in mappings if each.perms[3:] == b"p" and not any(map(each.flags.__contains__, NEVER_READ))
+    ]
+    private = [each for each in private if each.end < 1 << 63]
+    anonymous = [
+        each for each in private if not each.path.startswith(b"/") and (each.perms[:1] == b"r" or each.anonymous)
+    ]
+    written_files = [each for each in private if each.path.startswith(b"/") and (each.anonymous or each.swap)]
+    from_files = list(_image_parts(private))
+    in_memory = pages_with_contents(pagemap, anonymous + written_files)
+    absent = _spans(from_files) - in_memory
+    pieces: list[tuple[int, int, Mapping | None]] = [(start, end, None) for start, end in in_memory]
+    pieces += [(start, end, part) for part in from_files for start, end in _spans([part]) & absent]
+
+    saved: list[tuple[int, int]] = []
+    buffer = memoryview(bytearray(STEP))
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for start, end, part in sorted(pieces, key=lambda piece: piece[0]):
+            blocks = _from_file(pid, part, start, end) if part else _from_memory(memory.fileno(), start, end, buffer)
+            for address, block in blocks:
+                output.write(block)
+                saved.append((address, address + len(block)))
+    written = Ranges.of([start for start, _ in saved], [end for _, end in saved])
+    return written, _spans(anonymous) - (in_memory - written)
+
+
+def _spans(mappings: list[Mapping]) -> Ranges:
+    return Ranges.of([each.start for each in mappings], [each.end for each in mappings])
+
+
+def _image_parts(mappings: list[Mapping]) -> Iterator[Mapping]:
+    """Each program's and library's header and data. Their untouched pages are read from the file instead."""
+    images = {each.path for each in mappings if b"x" in each.perms and each.path.startswith(b"/")}
+    for each in mappings:
+        if each.path in images and (b"w" in each.perms or each.anonymous) and each.end - each.start <= MAX_CLEAN_DATA:
+            yield each
+        elif each.path in images and each.offset == 0:
+            yield each._replace(end=each.start + PAGE)
+
+
+def _from_memory(memory: int, start: int, end: int, buffer: memoryview) -> Iterator[tuple[int, bytes | memoryview]]:
+    while start < end:
+        try:
+            count = os.preadv(memory, [buffer[: end - start]], start)
+        except OSError:  # a page that cannot be read becomes a gap
+            start += PAGE
+            continue
+        if not count:
+            raise ProcessLookupError
+        yield start, buffer[:count]
+        start += count
+
+
+def _from_file(pid: int, mapping: Mapping, start: int, end: int) -> Iterator[tuple[int, bytes | memoryview]]:
+    path, data = b"/proc/%d/root%s" % (pid, mapping.path), None
+    if os.path.isfile(path):  # not if it was deleted or replaced
+        with suppress(OSError), open(path, "rb") as file:
+            data = os.pread(file.fileno(), end - start, mapping.offset + start - mapping.start)
+    if data is not None:
+        yield start, data.ljust(end - start, b"\0")

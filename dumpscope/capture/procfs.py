@@ -1,0 +1,61 @@
+"""Reading /proc."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dumpscope.model.snapshot import PROC_FILES
+from dumpscope.model.text import KIB
+
+_HEADER = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) (....) ([0-9a-f]+) \S+ \d+ *(.*)")
+_FIGURES = re.compile(rb"\nRss: *(\d+).*?\nAnonymous: *(\d+).*?\nSwap: *(\d+)(?:.*?\nVmFlags:(.*))?", re.DOTALL)
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    perms: bytes
+    offset: int
+    path: bytes
+    resident: int
+    anonymous: int
+    swap: int
+    flags: bytes
+
+
+def read_files(pid: int) -> dict[str, bytes]:
+    """Raises ProcessLookupError for a process that has ended."""
+    files = {}
+    for name in PROC_FILES:
+        with suppress(FileNotFoundError):  # smaps_rollup dates from Linux 4.14
+            files[name] = Path(f"/proc/{pid}/{name}").read_bytes()
+    if not files.get("smaps") or b"VmRSS" not in files.get("status", b""):
+        raise ProcessLookupError
+    return files
+
+
+def parse_smaps(smaps: bytes) -> list[Mapping]:
+    pieces = _HEADER.split(b"\n" + smaps)[1:]
+    mappings = []
+    for start, end, perms, offset, path, body in zip(*(pieces[column::6] for column in range(6)), strict=True):
+        if figures := _FIGURES.search(body):
+            sizes = (int(figures[column]) * KIB for column in (1, 2, 3))
+            mappings.append(
+                Mapping._make((int(start, 16), int(end, 16), perms, int(offset, 16), path, *sizes, figures[4] or b""))
+            )
+    return mappings
+
+
+def descendants(root: int) -> list[int]:
+    """The process and all below it, parents first, without dumpscope itself."""
+    children: dict[int, list[int]] = {}
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        with suppress(OSError, IndexError):  # it ended meanwhile
+            after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+            children.setdefault(int(after_name.split()[1]), []).append(pid)
+    found = [root]
+    for pid in found:
+        found += (child for child in children.pop(pid, ()) if child != os.getpid())
+    return found

@@ -1,0 +1,105 @@
+"""Writes a snapshot file."""
+
+import mmap
+import shutil
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from dumpscope.capture import procfs
+from dumpscope.capture.cgroup import read_cgroup
+from dumpscope.capture.contents import copy_memory
+from dumpscope.capture.pagemap import resident_pages
+from dumpscope.capture.pause import paused
+from dumpscope.model import snapshot as layout
+from dumpscope.model.atomic import atomic_file
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.text import MIB, counted
+from dumpscope.model.zstd import zstd
+
+READERS = 4  # the kernel walks page tables for every file, with the interpreter's lock released
+ENDED = (ProcessLookupError, FileNotFoundError, ChildProcessError)
+
+
+def write_snapshot(root: int, path: Path, *, tree: bool, memory: bool, tell: Callable[[str], None]) -> int:
+    """Returns how many processes it holds."""
+    manifest = layout.Manifest(int(time.time()), mmap.PAGESIZE, _cgroup(root))
+    pids = procfs.descendants(root) if tree else [root]
+    with (
+        atomic_file(path, 0o600) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        ThreadPoolExecutor(READERS) as readers,
+    ):
+        archive.writestr(layout.VERSION_MEMBER, str(layout.VERSION))
+        archive.writestr(layout.MEMINFO_MEMBER, Path("/proc/meminfo").read_bytes())
+        reads = {} if memory else {pid: readers.submit(_read_figures, pid) for pid in pids}
+        for pid in pids:
+            try:
+                files = _save_memory(pid, archive, path.parent, tell) if memory else reads.pop(pid).result()
+            except (*ENDED, PermissionError) as error:
+                if pid == root:
+                    raise DumpscopeError(_explain(pid, error, memory)) from None
+                cause = "may not be read by this user" if isinstance(error, PermissionError) else "has ended"
+                manifest.warnings.append(f"Process {pid} {cause}, and is left out.")
+                tell(manifest.warnings[-1])
+                continue
+            for name, content in files.items():
+                archive.writestr(f"{pid}/{name}", content)
+        archive.writestr(layout.MANIFEST_MEMBER, msgspec.json.encode(manifest))
+    return len(pids) - len(manifest.warnings)
+
+
+def _cgroup(pid: int) -> layout.Cgroup | None:
+    with suppress(OSError):
+        texts = (Path(name).read_text(errors="replace") for name in (f"/proc/{pid}/cgroup", "/proc/self/mountinfo"))
+        return read_cgroup(*texts)
+    return None
+
+
+def _read_figures(pid: int) -> dict[str, bytes]:
+    files = procfs.read_files(pid)
+    with suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        resident = resident_pages(pagemap.fileno(), procfs.parse_smaps(files["smaps"]))
+        files[layout.PAGES_MEMBER] = msgspec.json.encode(layout.Pages(list(resident)))
+    return files
+
+
+def _save_memory(pid: int, archive: zipfile.ZipFile, folder: Path, tell: Callable[[str], None]) -> dict[str, bytes]:
+    """Copies to a nameless file during the pause, and compresses after it."""
+    with tempfile.TemporaryFile(dir=folder) as raw, open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        tell(f"Pausing process {pid} to copy its memory.")
+        started = time.monotonic()
+        with paused(pid) as threads:
+            files = procfs.read_files(pid)
+            mappings = procfs.parse_smaps(files["smaps"])
+            resident = resident_pages(pagemap.fileno(), mappings)
+            saved, zero_filled = copy_memory(pid, pagemap.fileno(), mappings, raw)
+            with open(f"/proc/{pid}/exe", "rb") as program:
+                startup = Path(f"/proc/{pid}/auxv").read_bytes(), program.read(64)
+        tell(f"Resumed it after {time.monotonic() - started:.3f} s ({counted(len(threads), 'thread')}).")
+        _compress(raw, archive, f"{pid}/{layout.MEMORY_MEMBER}")
+    pages = layout.Pages(list(resident), list(saved), list(zero_filled), threads, *startup)
+    return files | {layout.PAGES_MEMBER: msgspec.json.encode(pages)}
+
+
+def _compress(raw: IO[bytes], archive: zipfile.ZipFile, name: str) -> None:
+    raw.seek(0)
+    stored_as_is = zipfile.ZipInfo(name, time.localtime()[:6])
+    with archive.open(stored_as_is, "w", force_zip64=True) as member, zstd.open(member, "wb", level=1) as packed:
+        shutil.copyfileobj(raw, packed, MIB)
+
+
+def _explain(pid: int, error: OSError, memory: bool) -> str:
+    if not isinstance(error, PermissionError):
+        return f"there is no running process {pid} with memory of its own. Find the id with pgrep or ps."
+    fix = "Run as its owner or with sudo"
+    if memory:
+        fix = "--memory needs the right to debug it: use sudo, or set kernel.yama.ptrace_scope to 0"
+    return f"permission denied for process {pid}. {fix}; in a container, add the SYS_PTRACE capability."

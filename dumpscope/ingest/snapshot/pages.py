@@ -1,0 +1,89 @@
+"""Gives a snapshot's process its residency, and its memory and threads where they were saved."""
+
+import struct
+import tempfile
+from collections.abc import Callable
+from typing import IO
+
+import numpy as np
+
+from dumpscope.ingest.capture import measure_capture, ordered
+from dumpscope.ingest.elfcore.machines import machine_of
+from dumpscope.ingest.files import check_room, map_file
+from dumpscope.ingest.linux_modules import modules_from_regions
+from dumpscope.model import elf
+from dumpscope.model.dump import Process, Thread
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.memory import AddressSpace
+from dumpscope.model.ranges import Ranges
+from dumpscope.model.snapshot import Pages, SavedThread, Spans
+from dumpscope.model.text import GIB, MIB, clean_name
+from dumpscope.model.zstd import zstd
+
+# Untouched memory further than this from a saved page is left out, as a sanitizer's terabytes would fit in no file.
+MAX_ZERO_RUN = 32 * GIB
+
+
+def add_pages(
+    process: Process, pages: Pages, page_size: int, open_memory: Callable[[], IO[bytes]] | None, warnings: list[str]
+) -> None:
+    process.regions = ordered(process.regions, warnings)
+    process.resident_pages, process.page_size = _ranges(pages.resident), page_size
+    header = elf.parse_header(pages.elf_header)
+    if open_memory is None or header is None:
+        return
+    with open_memory() as packed, zstd.open(packed) as contents:
+        process.memory = _address_space(contents, _ranges(pages.saved), _ranges(pages.zero_filled), header)
+    process.arch = machine_of(header).arch
+    process.threads = [_thread(each, header) for each in pages.threads]
+    words = _integers(pages.auxv, header.word_size, header)
+    process.auxv = dict(zip(words[::2], words[1::2], strict=False))
+    process.modules = modules_from_regions(process.regions, process.memory, page_size)
+    measure_capture(process)
+
+
+def _ranges(spans: Spans) -> Ranges:
+    if not all(0 <= start < end < 1 << 62 for start, end in spans):
+        raise DumpscopeError("the snapshot is damaged. Copy it again.")
+    return Ranges.of(*np.array(spans, np.int64).reshape(-1, 2).T)
+
+
+def _address_space(contents: IO[bytes], saved: Ranges, zero_filled: Ranges, header: elf.ElfHeader) -> AddressSpace:
+    """Lays the pages out in a sparse file as a core has them, with holes for the untouched ones."""
+    check_room(saved.total)
+    pieces = Ranges.union([saved, zero_filled & Ranges.of(saved.start - MAX_ZERO_RUN, saved.end + MAX_ZERO_RUN)])
+    sizes = pieces.end - pieces.start
+    offsets = np.cumsum(sizes) - sizes
+    with tempfile.TemporaryFile() as copy:
+        positions = saved.start + (offsets - pieces.start)[pieces.index(saved.start)]
+        for (start, end), position in zip(saved, positions.tolist(), strict=True):
+            copy.seek(position)
+            for left in range(end - start, 0, -MIB):
+                if copy.write(contents.read(min(left, MIB))) < min(left, MIB):
+                    raise DumpscopeError("the snapshot's memory is cut short. Copy it again.")
+        copy.truncate(pieces.total)
+        copy.flush()
+        file = map_file(copy)
+    return AddressSpace(
+        file.data,
+        pieces.start,
+        sizes,
+        offsets,
+        word_size=header.word_size,
+        byte_order=header.byte_order,
+        file_extents=file.extents,
+    )
+
+
+def _integers(data: bytes, width: int, header: elf.ElfHeader) -> tuple[int, ...]:
+    return struct.unpack_from(f"{header.byte_order}{len(data) // width}{'Q' if width == 8 else 'I'}", data)
+
+
+def _thread(saved: SavedThread, header: elf.ElfHeader) -> Thread:
+    machine = machine_of(header)
+    values = _integers(saved.registers, machine.register_size or header.word_size, header)
+    registers = {name: value for name, value in zip(machine.registers.split(), values, strict=False) if name != "-"}
+    pointer = saved.thread_pointer or registers.get(machine.thread_pointer or "")
+    return Thread(
+        saved.id, clean_name(saved.name), registers, registers.get(machine.pc), registers.get(machine.sp), pointer
+    )

@@ -1,0 +1,43 @@
+"""The snapshot file: a zip of /proc/PID folders, with these members beside them."""
+
+from msgspec import Struct
+
+VERSION = 1
+VERSION_MEMBER = "dumpscope-snapshot"  # first in the file; holds VERSION
+MANIFEST_MEMBER = "snapshot.json"
+MEMINFO_MEMBER = "meminfo"
+PROC_FILES = ("smaps", "maps", "smaps_rollup", "status")
+PAGES_MEMBER = "pages.json"  # in a process's folder
+MEMORY_MEMBER = "memory.zst"  # in a process's folder: the bytes of `Pages.saved`, back to back
+
+Spans = list[tuple[int, int]]
+
+
+class Cgroup(Struct):
+    limit: int | None = None
+    usage: int | None = None
+    reclaimable: int | None = None  # inactive file pages, which are part of the usage
+    oom_kills: int | None = None
+
+
+class Manifest(Struct):
+    time: int
+    page_size: int
+    cgroup: Cgroup | None = None
+    warnings: list[str] = []
+
+
+class SavedThread(Struct):
+    id: int
+    name: str
+    registers: bytes = b""  # as in a core's NT_PRSTATUS
+    thread_pointer: int | None = None  # where it is not among the registers
+
+
+class Pages(Struct):
+    resident: Spans
+    saved: Spans = []
+    zero_filled: Spans = []  # anonymous memory: whatever of it is not saved was never written
+    threads: list[SavedThread] = []
+    auxv: bytes = b""
+    elf_header: bytes = b""  # the program's, which tells how to read the registers
