@@ -109,17 +109,20 @@ def _arena_bloat(process: ProcessReport, heap: GlibcHeap, bloated: list[ArenaRep
 
 
 def _corruption(process: ProcessReport, heap: GlibcHeap) -> Finding:
-    first = heap.damage[0]
-    crashed = process.crash is not None and not process.crash.sent_from_outside
-    unsure = not crashed and all(damage.arena_locked for damage in heap.damage)
+    first = min(heap.damage, key=lambda damage: damage.mid_update)
+    unsure = first.mid_update
     evidence = list(_damage_evidence(first))
     if len(heap.damage) > 1:
         evidence.append(f"The heap is inconsistent in {counted(len(heap.damage) - 1, 'more place')}.")
     if unsure:
-        evidence.append("A thread was inside malloc when the dump was taken, so this may be an unfinished update.")
+        evidence.append(
+            "A thread may have been inside malloc when the dump was taken, so this may be an unfinished update."
+        )
     where = f" at {first.chunk}" if first.chunk else ""
     title = f"The malloc heap is {'inconsistent' if unsure else 'corrupt'}{where}"
     remedy = "Rebuild with `-fsanitize=address`, or run under `valgrind`, to stop at the write that does it."
+    if unsure:
+        remedy = "Take another dump: an unfinished update will be gone, and real damage will still be there."
     return Finding("heap-corruption", "info" if unsure else "critical", process.pid, None, title, evidence, remedy)
 
 

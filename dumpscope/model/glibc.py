@@ -54,7 +54,7 @@ class Damage(Struct):
     previous: Address | None = None
     previous_size: int | None = None
     resumed: Address | None = None
-    arena_locked: bool = False  # a thread was inside malloc, so it may be an unfinished update
+    mid_update: bool = False  # a thread may have been inside malloc, halfway through changing this
 
 
 class Leak(Struct):

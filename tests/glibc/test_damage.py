@@ -10,7 +10,7 @@ from dumpscope.ingest import read_input
 from dumpscope.model.progress import silent
 from dumpscope.passes.classify import classify
 from dumpscope.passes.glibc import read_glibc
-from tests.support.reports import analyze, finding
+from tests.support.reports import analyze, finding, warning_ids
 
 
 class Copy:
@@ -111,3 +111,10 @@ def test_random_writes_to_malloc_s_records_never_break_the_report(workloads, tmp
         address = choose(places) + choose([-16, -8, 0, 8])
         core.write(address, choose([0, 0x11, 0x21, 0x1002, -1, 1 << 62, choose(places), choose(places) - 16]))
     assert analyze(core.path)["processes"][0]["ledger"]["bytes"] > 0
+
+
+def test_a_correct_program_caught_inside_malloc_gets_no_warning(workloads):
+    """About one such dump in four shows a half-finished update."""
+    program = workloads.build("busy_malloc.c")
+    for seed in range(12):
+        assert warning_ids(analyze(workloads.capture(program, seed).kernel)) == []

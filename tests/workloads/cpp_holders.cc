@@ -35,6 +35,8 @@ __attribute__((noinline)) static void leak(int count)
     for (int i = 0; i < count; i++) app::Request *volatile request __attribute__((unused)) = new app::Request;
 }
 
+__attribute__((noinline)) static app::Index *new_index() { return new app::Index; }
+
 __attribute__((noinline)) static void scrub_stack()
 {
     volatile char junk[32 * 1024];
@@ -50,9 +52,10 @@ int main()
     scrub_stack();
     for (int i = 0; i < 1000; i++) app::sessions[i] = std::make_unique<app::Session>();
     for (int i = 0; i < 20000; i++) app::journal.emplace_back("the same private journal line, again and again");
+    app::Index *volatile index __attribute__((unused)) = new_index();
     app::scratch = new char[3000];
     app::interior = new char[3000] + 1001;
-    app::Index *volatile index __attribute__((unused)) = new app::Index;
+    scrub_stack();
     kill(getpid(), SIGSTOP);
     for (;;) pause();
 }

@@ -182,3 +182,20 @@ def find_counters(process: Process, main: Arena) -> Counters | None:
         if count * PAGE <= sizes[0] <= sizes[1] and is_mapped:
             return Counters(count, sizes[0], base)
     return None
+
+
+def may_be_updating(process: Process, arena: Arena) -> bool:
+    """The lock alone does not tell: a process with one thread never takes it, and malloc aborts while holding it."""
+    crash = process.crash if process.crash and not process.crash.sent_from_outside else None
+    if not crash and (arena.locked or not any(thread.registers for thread in process.threads)):
+        return True
+    libc = process.module_at(arena.address)
+    for thread in process.threads:
+        system_call = thread.registers.get("orig_rax", thread.registers.get("orig_eax"))  # negative outside one
+        if (crash and crash.thread == thread.id) or (system_call is not None and not system_call >> 31):
+            continue
+        if any(0 <= value - arena.address < arena.size for value in thread.registers.values()):
+            return True
+        if system_call is not None and len(process.threads) == 1 and libc and process.module_at(thread.pc or 0) == libc:
+            return True
+    return False

@@ -18,6 +18,7 @@ from dumpscope.passes.glibc.arenas import (
     find_counters,
     find_heap_infos,
     find_main_arena,
+    may_be_updating,
     read_thread_arena,
 )
 from dumpscope.passes.glibc.layout import ROWS_PER_STEP, Layout, layouts
@@ -74,7 +75,7 @@ def read_chunks(process: Process) -> Chunks | None:
     cached, fastbins = (_whole_chunks(layout, used.start[each], used.size[each]) for each in (rows, found.fastbins))
     used = Allocations(_without(used.start, rows), _without(used.size, rows))
     chunks = Chunks(layout, [main, *others], heaps, used, mapped, free, cached, fastbins, [], [])
-    chunks.damage = _damage(chunks, walker, faults)
+    chunks.damage = _damage(process, chunks, walker, faults)
     chunks.missing = _missing(chunks, counters)
     return chunks
 
@@ -141,7 +142,7 @@ def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[All
     return Allocations(start, usable), Ranges(free_start, free_end)
 
 
-def _damage(chunks: Chunks, walker: Walker, faults: list[Fault]) -> list[Damage]:
+def _damage(process: Process, chunks: Chunks, walker: Walker, faults: list[Fault]) -> list[Damage]:
     found = walker.damage[:MAX_DAMAGE]
     for chunk, problem in faults[: MAX_DAMAGE - len(found)]:
         arena = next((heap.arena for heap in chunks.heaps if heap.start <= chunk < heap.end), None)
@@ -153,7 +154,7 @@ def _damage(chunks: Chunks, walker: Walker, faults: list[Fault]) -> list[Damage]
             found.append((0, Damage(None, "a list of cached chunks begins at an address that is no chunk")))
     for number, damage in found:
         owner = chunks.arenas[number]
-        damage.arena_locked = bool(owner and owner.locked)
+        damage.mid_update = owner is not None and may_be_updating(process, owner)
     return [damage for _, damage in found]
 
 

@@ -74,6 +74,8 @@ class Paths:
     def _expression(self, root: str, steps: list[str]) -> str:
         found = _ROOT_NAME.fullmatch(root)
         text, place = found.groups() if found else (root, None)
+        if self.graph.runtime == NATIVE:  # sizes make poor names, and stay in the path
+            steps = [step for step in steps if step != GAP and not step.startswith("[chunks of ")][-3:]
         for step in steps:
             if self.graph.runtime == NATIVE or not found:
                 text += f" → {step[1:-1] if step.startswith('[') else step}"

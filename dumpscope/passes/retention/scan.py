@@ -14,13 +14,13 @@ from dumpscope.model.compiled import COMPILE_ABOVE_STEPS, hot_loop
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import KIB, MIB
-from dumpscope.passes.cpython.loops import block_before
 from dumpscope.passes.retention.dominators import Edges
 
 WINDOW = MIB
 WORTH_SKIPPING = 256 * KIB  # a smaller hole costs less to read than to step over
 GRANULE_BITS, GRANULE_SLOTS = 16, 1 << 20
 MAX_THREADS = 4
+NEARBY = 16  # blocks
 
 Result = TypeVar("Result")
 
@@ -108,8 +108,16 @@ def _look_up(start: Array, size: Array, values: Array, rows: Array) -> None:
     """As `Allocations.index`, but several times faster in a large heap, where most pointers lead close by."""
     near = 0
     for place in range(len(values)):
-        near = max(block_before(start, values[place], near), 0)
-        rows[place] = near if 0 <= values[place] - start[near] < size[near] else -1
+        value, low, high = values[place], max(near - NEARBY, 0), min(near + NEARBY, len(start) - 1)
+        if not start[low] <= value < start[high]:
+            low, high = 0, len(start)
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if start[middle] <= value:
+                low = middle
+            else:
+                high = middle
+        rows[place], near = low if 0 <= value - start[low] < size[low] else -1, low
 
 
 @hot_loop
