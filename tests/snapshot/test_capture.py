@@ -131,7 +131,7 @@ def test_missing_permission_names_the_fix(tmp_path):
     """A process that has made itself undumpable is closed to all but holders of CAP_SYS_PTRACE."""
     script = "import ctypes, os, signal; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
     script += "; open(os.environ['TRUTH'], 'w').write('0'); os.kill(os.getpid(), signal.SIGSTOP)"
-    without_capability = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    without_capability = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
     with stopped(sys.executable, "-c", script) as (pid, _):
         command = [
             *without_capability,

@@ -1,14 +1,12 @@
 """Linux's /proc/PID files: one of them, several joined, or a copied folder."""
 
 import re
-from pathlib import Path
 
 from dumpscope.ingest.files import InputFile, decode
 from dumpscope.ingest.proc.parse import MAPPING, parse_mappings, parse_status
 from dumpscope.ingest.proc.process import proc_process
 from dumpscope.model.dump import Dump, Process
-from dumpscope.model.errors import DumpscopeError
-from dumpscope.model.text import GIB, size
+from dumpscope.model.text import GIB
 
 FORMAT = "proc"
 MAX_BYTES = 1 * GIB

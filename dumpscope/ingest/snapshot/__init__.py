@@ -1,5 +1,6 @@
 """/proc/PID folders: copied by hand, one or many, or saved by `dumpscope snapshot`."""
 
+import io
 import posixpath
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +37,7 @@ def read_folder(folder: Path) -> Dump:
     levels = FOLDER_PATTERNS[: FOLDER_PATTERNS.index(pattern) + 1]
     names = (*layout.PROC_FILES, layout.MEMINFO_MEMBER)
     paths = [path for level in levels for name in names for path in folder.glob(level[:-1] + name) if path.is_file()]
-    return read_members({path.relative_to(folder).as_posix(): partial(path.open, "rb") for path in paths}, "folder")
+    return read_members({path.relative_to(folder).as_posix(): partial(io.FileIO, path) for path in paths}, "folder")
 
 
 class _Texts:

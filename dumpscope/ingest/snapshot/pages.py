@@ -48,7 +48,7 @@ def _ranges(spans: Spans) -> Ranges:
     return Ranges.of(*np.array(spans, np.int64).reshape(-1, 2).T)
 
 
-def _address_space(contents: IO[bytes], saved: Ranges, zero_filled: Ranges, header: elf.ElfHeader) -> AddressSpace:
+def _address_space(contents: zstd.ZstdFile, saved: Ranges, zero_filled: Ranges, header: elf.ElfHeader) -> AddressSpace:
     """Lays the pages out in a sparse file as a core has them, with holes for the untouched ones."""
     check_room(saved.total)
     pieces = Ranges.union([saved, zero_filled & Ranges.of(saved.start - MAX_ZERO_RUN, saved.end + MAX_ZERO_RUN)])
