@@ -78,14 +78,18 @@ def _pinner(pinner: Pinner) -> str:
 
 
 def _remedy(heap: GlibcHeap, trimmable: int, held: int) -> str:
+    if 2 * trimmable < held:
+        return (
+            "malloc can reuse this memory, but cannot return pages that still hold survivors. "
+            "Keep the long-lived data apart from the short-lived, in one buffer allocated up front (a ring)."
+        )
     steps = []
     hole_is_a_block = (heap.holes.typical_size or 0) >= MMAP_THRESHOLD
     if hole_is_a_block:
         steps.append(
             f"Run with `MALLOC_MMAP_THRESHOLD_={MMAP_THRESHOLD}`, so that freed large blocks go back to the system."
         )
-    if 2 * trimmable >= held:
-        steps.append(f"{'Or call' if steps else 'Call'} `malloc_trim(0)` after each batch of frees.")
+    steps.append(f"{'Or call' if steps else 'Call'} `malloc_trim(0)` after each batch of frees.")
     steps.append(
         "To remove the cause, keep the long-lived data in one buffer allocated up front (a ring), "
         "or use jemalloc, which keeps sizes apart: `LD_PRELOAD=libjemalloc.so.2`."

@@ -61,6 +61,7 @@ def test_free_memory_in_many_arenas_is_bloat_until_they_are_limited(workloads):
     report = analyze(workloads.glibc_heap("arenas", cores="both").kernel)
     assert warning_ids(report) == ["glibc-arena-bloat"]
     assert finding(report, "glibc-arena-bloat")["bytes"] == 8 * 2048 * 4112
+    assert warning_ids(analyze(workloads.glibc_heap("arenas-trimmed").kernel)) == []
     limited = workloads.capture("env", "MALLOC_ARENA_MAX=2", workloads.build("glibc_heap.c"), "arenas")
     assert finding(analyze(limited.kernel), "glibc-arena-bloat") is None
 

@@ -59,8 +59,8 @@ def test_counts_and_bytes_reconcile(workloads, scenario, core):
     assert_reconciles(getattr(run, core), run.truth)
 
 
-@pytest.mark.parametrize("scenario", ["segv", "double-free", "maps"])
-def test_crashed_and_crowded_processes_reconcile(workloads, scenario):
+@pytest.mark.parametrize("scenario", ["segv", "double-free", "maps", "huge"])
+def test_crashed_crowded_and_huge_processes_reconcile(workloads, scenario):
     run = workloads.glibc_heap(scenario)
     assert_reconciles(run.kernel, run.truth)
 

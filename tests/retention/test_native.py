@@ -41,6 +41,11 @@ def test_a_heap_large_enough_to_compile_for_gives_the_same(workloads):
     assert process["holders"][0]["retained_bytes"] == run.truth["live"]["chunk_bytes"] - 56_000
 
 
+def test_retained_sizes_go_past_32_bits(workloads):
+    run = workloads.glibc_heap("huge")
+    assert only_process(run.kernel)["holders"][0]["retained_bytes"] == run.truth["live"]["chunk_bytes"]
+
+
 def test_linked_leaks_the_same_on_arm64(workloads, tmp_path):
     heap = only_process(builds.run_on_arm64(workloads, tmp_path, "linked").kernel)["heaps"]["glibc"]
     assert heap["unreachable"] == {"count": 1000, "bytes": 56_000}
