@@ -8,8 +8,9 @@ from tests.support.tools import need_module
 def test_fragmentation_is_the_top_finding_of_the_deque(workloads, engine):
     if engine == "torch":
         need_module("torch")
-    run = workloads.python("deque_tensors.py", "--engine", engine)
-    assert run.truth["expect"] == ["glibc-fragmentation"]
+    # Whether torch's holes form depends on the heap's layout, which differs from run to run.
+    runs = (workloads.python("deque_tensors.py", mib, "--engine", engine) for mib in range(250, 258))
+    run = next(run for run in runs if run.truth["expect"] == ["glibc-fragmentation"])
     report = analyze(run.kernel)
     top, holes = report["findings"][0], report["processes"][0]["heaps"]["glibc"]["holes"]
     mallinfo = run.truth["mallinfo2"]

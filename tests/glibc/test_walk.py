@@ -20,6 +20,8 @@ def assert_reconciles(core, truth):
     heap = report["processes"][0]["heaps"]["glibc"]
     assert (heap["partial"], heap["damage"]) == (False, [])
     assert heap["arenas"] == truth["arenas"]
+    for key in ("count", "bytes"):
+        assert sum(each[key] for each in heap["used_sizes"]) == heap["used"][key] + heap["mmapped"][key]
     version = tuple(map(int, truth["glibc"].split(".")[:2]))
     if version > (2, 12) or heap["arenas"] == 1:  # 2.12's mallinfo covers the main arena alone
         assert_matches_mallinfo(heap, truth["mallinfo"])

@@ -1,7 +1,5 @@
 """Turns the chunks into the Report's figures and the ledger's claims."""
 
-from collections import Counter
-
 import numpy as np
 
 from dumpscope.model.claims import Claims, Label, Layer
@@ -18,6 +16,7 @@ MALLOC = Label("glibc", "glibc malloc")
 STRIP_PARTS = 240
 MAX_STRIPS = 24
 MAX_PINNERS = 6
+SMALL_SIZE = 4096
 MAX_SURVIVORS = 32
 
 
@@ -79,12 +78,16 @@ def chunk_sizes(chunks: Chunks, rows: Array | slice) -> Array:
 
 
 def _used_sizes(chunks: Chunks) -> list[SizeClass]:
-    counts, totals = Counter[int](), Counter[int]()
+    """Counting each small size is far quicker than classing each chunk."""
+    small, large = np.zeros(SMALL_SIZE + 1, np.int64), [np.zeros(0, np.int64)]
     for first in range(0, len(chunks.allocations), ROWS_PER_STEP):
-        for each in size_classes(chunk_sizes(chunks, slice(first, first + ROWS_PER_STEP))):
-            counts[each.size] += each.count
-            totals[each.size] += each.bytes
-    return [SizeClass(size, counts[size], totals[size]) for size in sorted(counts)]
+        sizes = chunk_sizes(chunks, slice(first, first + ROWS_PER_STEP))
+        small += np.bincount(np.minimum(sizes, SMALL_SIZE), minlength=len(small))
+        large.append(sizes[sizes >= SMALL_SIZE])
+    totals = small * np.arange(len(small))
+    bounds = [1 << bits for bits in range(SMALL_SIZE.bit_length() - 1)]
+    classes = [SizeClass(low, int(small[low : 2 * low].sum()), int(totals[low : 2 * low].sum())) for low in bounds]
+    return [each for each in classes if each.count] + size_classes(np.concatenate(large))
 
 
 def _tally(ranges: Ranges) -> Tally:

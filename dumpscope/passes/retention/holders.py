@@ -101,15 +101,16 @@ def _assign(nodes: tuple[Array, ...], untyped: int, count: int, group_of: Array,
         if not above or not size[node[number]]:
             continue
         kind, earlier = types[node[number]], above
-        while level[earlier] and kinds[earlier] != kind and max(kinds[earlier], kind) >= untyped:
-            earlier = parent[earlier]
+        if max(kinds[above], kind) >= untyped:  # mere sizes that follow each other count as one type
+            while level[earlier] and kinds[earlier] != kind:
+                earlier = parent[earlier]
         if level[earlier]:
             above = parent[earlier]
         elif level[above] == MAX_LEVELS:
             above = parent[above]
-        slot = (above * 40503 + kind * 2654435761) % SLOTS
+        slot = (above * 40503 + kind * 2654435761) & SLOTS - 1
         while slots[slot] and (parent[slots[slot]] != above or kinds[slots[slot]] != kind):
-            slot = (slot + 1) % SLOTS
+            slot = slot + 1 & SLOTS - 1
         if not slots[slot] and count < len(parent):
             parent[count], kinds[count], level[count], holder[count] = above, kind, level[above] + 1, holder[above]
             slots[slot] = count

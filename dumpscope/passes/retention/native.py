@@ -104,7 +104,10 @@ def _types(process: Process, blocks: Allocations, sizes: Array, symbols: Symbols
         large = np.flatnonzero(sizes[rows] > EXACT_SIZES)
         part[large] = EXACT_SIZES // 8 + np.frexp(sizes[rows][large])[1]
         first_words = _first_words(process, blocks.start[rows])
-        candidates = np.flatnonzero(modules.index(first_words) >= 0)
+        # Most first words are null or point into the same heap, where no module lies.
+        below, above = _gap_around(modules, int(blocks.start[first]))
+        candidates = np.flatnonzero(((first_words < below) & (first_words > 0)) | (first_words >= above))
+        candidates = candidates[modules.index(first_words[candidates]) >= 0]
         vtables, which = np.unique(first_words[candidates], return_inverse=True)
         for vtable in vtables.tolist():
             if vtable not in by_vtable and len(by_vtable) < MAX_VTABLES:
@@ -113,6 +116,11 @@ def _types(process: Process, blocks: Allocations, sizes: Array, symbols: Symbols
         classes = np.array([by_vtable.get(vtable, 0) for vtable in vtables.tolist()], np.int32)[which]
         part[candidates[classes > 0]] = classes[classes > 0]
     return types, names + list(by_name)
+
+
+def _gap_around(modules: Ranges, address: int) -> tuple[int, int]:
+    row = int(np.searchsorted(modules.end, address, "right"))
+    return int(modules.end[row - 1]) if row else 0, int(modules.start[row]) if row < len(modules) else 1 << 62
 
 
 def _first_words(process: Process, starts: Array) -> Array:
