@@ -8,7 +8,7 @@ import pandas as pd
 from dumpscope.model.regions import MEASURES, total
 
 # The measures that a ledger can split, best first.
-BASES = ("resident", "committed", "commit_charge", "touched", "captured", "virtual")
+BASES = ("resident", "committed", "commit_charge", "touched", "captured", "virtual", "gpu_reserved")
 
 # A measure's name, and what it means.
 MEASURE_TEXT = {
@@ -24,6 +24,7 @@ MEASURE_TEXT = {
     "touched": ("touched", "The pages that the kernel stored in the core. It skips pages never used, and clean files."),
     "captured": ("captured", "The bytes that the dump stores, zeros included. This is not the memory in use."),
     "virtual": ("virtual", "Address space that is mapped or reserved. Much of it may cost no memory."),
+    "gpu_reserved": ("reserved on the GPU", "What PyTorch has taken from the GPU: live tensors and idle blocks."),
 }
 
 
@@ -40,6 +41,7 @@ class Totals(msgspec.Struct):
     touched: int | None = None
     private_clean: int | None = None
     huge: int | None = None
+    gpu_reserved: int | None = None
 
     @staticmethod
     def of(regions: pd.DataFrame, stated: Totals) -> Totals:

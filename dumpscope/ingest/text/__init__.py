@@ -1,12 +1,27 @@
-from dumpscope.ingest.files import InputFile
-from dumpscope.model.dump import Dump
+"""Text: /proc files, and whatever other tools printed. It is cleaned once, then offered to every reader."""
 
-MAX_BYTES = 1 << 30
+import re
+
+from dumpscope.ingest.files import InputFile, decode
+from dumpscope.ingest.lookalikes import NOT_RECOGNIZED, lookalike
+from dumpscope.model.dump import Dump
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.text import GIB
+
+MAX_BYTES = 1 * GIB
+_BINARY = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+MAX_BINARY_SHARE = 0.02
 
 
 def recognizes(head: bytes) -> bool:
-    return False
+    text = decode(head)
+    return bool(text.strip()) and not lookalike(head) and len(_BINARY.findall(text)) <= MAX_BINARY_SHARE * len(text)
 
 
 def read(file: InputFile) -> Dump:
-    raise NotImplementedError
+    from dumpscope.ingest.text.readers import read_text  # compiling its patterns is of no use to a core
+
+    dump = read_text(file.data)
+    if dump is None:
+        raise DumpscopeError(NOT_RECOGNIZED)
+    return dump

@@ -1,0 +1,115 @@
+"""maps, smaps, smaps_rollup and status, of one process or several. The /proc reader does the parsing."""
+
+import re
+from collections.abc import Iterator
+
+from dumpscope.ingest.proc.parse import MAPPING, Mappings, Status, figures, parse_mappings, parse_status
+from dumpscope.ingest.proc.process import proc_process
+from dumpscope.ingest.text.cleaning import Paste
+from dumpscope.ingest.text.reading import MAX_PROCESSES, Reading
+from dumpscope.ingest.text.tokens import INTEGER, integer, pattern, with_tails
+from dumpscope.model.dump import Process
+from dumpscope.model.regions import region_table
+from dumpscope.model.text import counted
+
+TOOL = "/proc"
+MAX_STATUS = 8192
+_MAPPING = (
+    r"\b[0-9a-f]{4,16}-[0-9a-f]{4,16}  [-r][-w][-x][ps]  [0-9a-f]{1,16}  [0-9a-f]{1,8}:[0-9a-f]{1,8}  \d{1,20}\b"
+)
+MAPPING_START = pattern(_MAPPING)
+_ITEM = pattern(
+    rf"(?P<mapping>{_MAPPING})|\b(?P<key>[A-Z]\w{{1,31}}):\s*(?P<value>{INTEGER})\s*[kK]B"
+    r"|\b(?P<field>Name|Pid|Tgid|PPid|VmFlags):|/proc/(?P<pid>\d{1,9})(?=/(?:smaps|maps|status)|/? ?[#$])"
+)
+_FIELD_LINE = re.compile(r"[A-Za-z]\w{1,40}:(?:[ \t]|$)")
+_STATUS_KEYS = ("VmRSS", "VmSize", "VmHWM")
+_STATUS = re.compile(r"\n(?:Vm(?:RSS|Size|HWM):[ \t]*\d|Tgid:)")
+_NEXT_PROCESS = re.compile(r"\n(?=Name:\t)")
+
+
+def is_verbatim(text: str) -> bool:
+    """Whether the text is /proc's own, with nothing around it and nothing done to it."""
+    lines = text.splitlines()
+    mappings = [line for line in lines[:-1] if not _FIELD_LINE.match(line)]
+    starts_well = bool(MAPPING.match("\n" + text[:200])) or text.startswith("Name:\t")
+    return (
+        starts_well
+        and all(MAPPING.match("\n" + line) and line.count(" kB") == 0 for line in mappings)
+        and all(line.count(" kB") <= 1 and not re.search(r"\d\D\d{3} kB", line) for line in lines)
+        and (len(lines) > 1 or text.count(":") == 1)
+    )
+
+
+def read_verbatim(text: str) -> Iterator[Reading]:
+    yield from _reading([(None, part) for part in _NEXT_PROCESS.split(text)], elided=False)
+
+
+def read(paste: Paste) -> Iterator[Reading]:
+    if "kB" in paste.text or "KB" in paste.text or MAPPING_START.search(paste.text):
+        yield from _reading(_restored_files(paste.text), elided=paste.has_elisions)
+
+
+def _restored_files(text: str) -> list[tuple[int | None, str]]:
+    """Each process's pid where a prompt gives it, and its lines as /proc wrote them."""
+    parts: list[tuple[int | None, list[str]]] = [(None, [])]
+    status_keys: set[str] = set()
+    for item, tail in with_tails(_ITEM, text):
+        key, (pid, lines) = item["key"] or item["field"], parts[-1]
+        if (item["pid"] and int(item["pid"]) != pid) or key in status_keys:
+            parts.append((int(item["pid"]) if item["pid"] else None, lines := []))
+            status_keys.clear()
+        if key in ("Name", *_STATUS_KEYS):
+            status_keys.add(key)
+        rest, _, following = tail.partition("\n")
+        if item["mapping"]:
+            wrapped = following.partition("\n")[0] if following.startswith(("/", "[")) else ""
+            lines.append(f"{' '.join(item['mapping'].split())} {rest.strip() or wrapped}")
+        elif item["key"]:
+            lines.append(f"{key}: {integer(item['value'])} kB")
+        elif key:
+            lines.append(f"{key}: {rest.split()[0] if key != 'VmFlags' and rest.strip() else rest}")
+    return [(pid, "\n".join(lines)) for pid, lines in parts]
+
+
+def _reading(parts: list[tuple[int | None, str]], *, elided: bool) -> Iterator[Reading]:
+    reading = Reading(TOOL, [], caveat="the counters of status lag behind smaps")
+    by_pid: dict[int | None, list[Process]] = {}
+    for pid, text in [part for part in parts if part[1]][-MAX_PROCESSES:]:
+        if processes := _processes(text, reading.warnings, elided=elided):
+            processes[0].pid = processes[0].pid or pid
+            if processes[0].pid in by_pid:
+                reading.warnings.append("The text describes one process several times: this report is of the last.")
+            by_pid[processes[0].pid] = processes
+    reading.processes = [process for processes in by_pid.values() for process in processes][:MAX_PROCESSES]
+    if reading.processes:
+        yield reading
+
+
+def _processes(text: str, warnings: list[str], *, elided: bool) -> list[Process]:
+    mappings, status = parse_mappings(text), _status(text)
+    regions = mappings.regions
+    if regions["start"].duplicated().any():
+        warnings.append("Some mappings are listed more than once: the last listing of each counts.")
+        best = regions.sort_values("resident", key=lambda column: column.notna(), kind="stable")
+        mappings.regions = best.drop_duplicates("start", keep="last").sort_index().reset_index(drop=True)
+    if not len(regions) and not mappings.rollups and {"Rss", "Pss"} <= (found := figures(text)).keys():
+        warnings.append("This is an excerpt with no address line: its figures may be those of a single mapping.")
+        mappings.rollups.append(found)
+    if not (len(regions) or mappings.rollups or status):
+        return []
+    process = proc_process(mappings, status, warnings)
+    if elided and process.lists_every_region:
+        process.lists_every_region = False
+        warnings.append(excerpt_warning(len(mappings.regions)))
+    others = mappings.rollups[1:MAX_PROCESSES]
+    return [process, *(proc_process(Mappings(region_table(), [rollup]), None, warnings) for rollup in others)]
+
+
+def _status(text: str) -> Status | None:
+    start = _STATUS.search("\n" + text)
+    return parse_status(text[max(start.start() - MAX_STATUS, 0) : start.start() + MAX_STATUS]) if start else None
+
+
+def excerpt_warning(rows: int) -> str:
+    return f"This is an excerpt of the process's mappings: totals are the sums of its {counted(rows, 'row')}."

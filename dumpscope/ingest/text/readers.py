@@ -1,0 +1,63 @@
+"""Offers a text to every reader."""
+
+from collections.abc import Callable, Iterable
+
+from dumpscope.ingest.files import HEAD_SIZE, decode
+from dumpscope.ingest.text import ghc, kills, malloc, pmap, proc_files, process_lists, sos, torch, vmmap, windbg
+from dumpscope.ingest.text.cleaning import Paste
+from dumpscope.ingest.text.long_logs import marked_parts
+from dumpscope.ingest.text.merge import merge
+from dumpscope.ingest.text.reading import Reading
+from dumpscope.model.dump import Dump
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.memory import Buffer
+from dumpscope.model.text import MIB, size
+
+MAX_READ_WHOLE = 1 * MIB
+MAX_LISTING = 128 * MIB
+MIN_LISTING_ROWS = 20  # in the first or last HEAD_SIZE bytes
+
+# Where two outputs give one figure, the earlier reader's stands.
+READERS: list[Callable[[Paste], Iterable[Reading]]] = [
+    kills.read_kernel_log,
+    proc_files.read,
+    pmap.read,
+    vmmap.read,
+    windbg.read_address_summary,
+    process_lists.read,
+    windbg.read_heaps,
+    sos.read,
+    malloc.read_info,
+    malloc.read_stats,
+    torch.read,
+    ghc.read,
+    kills.read_slurm,
+    kills.read_commit_error,
+    process_lists.read_machine,
+]
+_LISTING_ROWS = (proc_files.MAPPING_START, pmap.ROW, pmap.DETAILED_ROW, vmmap.ROW, sos.LISTING_ROW, malloc.BIN)
+
+
+def read_text(data: Buffer) -> Dump | None:
+    warnings: list[str] = []
+    head = decode(data[:HEAD_SIZE])
+    if len(data) <= MAX_READ_WHOLE:
+        text = decode(data[:])
+    elif proc_files.is_verbatim(head.rpartition("\n")[0]):
+        return merge("proc", list(proc_files.read_verbatim(decode(data[:]))), warnings)
+    elif _is_listing(head) or _is_listing(decode(data[-HEAD_SIZE:])):
+        if len(data) > MAX_LISTING:
+            raise DumpscopeError(f"it holds more than {size(MAX_LISTING)}, the limit for a listing. Give its summary.")
+        text = decode(data[:])
+    else:
+        text = marked_parts(data, warnings)
+    paste = Paste(text)
+    readings = [reading for reader in READERS for reading in reader(paste)]
+    if {reading.tool for reading in readings} == {proc_files.TOOL} and proc_files.is_verbatim(text):
+        return merge("proc", list(proc_files.read_verbatim(text)), warnings)  # cleaning may have changed a path
+    return merge("text", readings, warnings)
+
+
+def _is_listing(part: str) -> bool:
+    text = Paste(part).text
+    return any(len(row.findall(text)) >= MIN_LISTING_ROWS for row in _LISTING_ROWS)

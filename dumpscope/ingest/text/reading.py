@@ -1,0 +1,27 @@
+"""What a reader returns."""
+
+from dataclasses import dataclass, field
+
+from dumpscope.model.common import Gap
+from dumpscope.model.dump import Process
+from dumpscope.model.machine import Machine
+from dumpscope.model.reported import Event
+
+MAX_PROCESSES = 1000
+
+
+@dataclass(eq=False)
+class Reading:
+    """One tool's output. Its processes are distinct from each other."""
+
+    tool: str
+    processes: list[Process]
+    machine: Machine = field(default_factory=Machine)
+    events: list[Event] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    caveat: str | None = None  # why its figures may differ from another tool's
+
+
+def repeated(tool: str, count: int) -> list[str]:
+    return [f"The text holds {count:,} outputs of {tool}: this report is of the last."] if count > 1 else []

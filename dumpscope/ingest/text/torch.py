@@ -1,0 +1,112 @@
+"""PyTorch's out-of-memory messages, in every wording, and the table of memory_summary()."""
+
+import re
+from collections.abc import Iterator
+
+from dumpscope.ingest.text.cleaning import Paste
+from dumpscope.ingest.text.reading import Reading, repeated
+from dumpscope.ingest.text.tokens import DECIMAL, integer, scaled, sentence, with_tails
+from dumpscope.model.common import Gap
+from dumpscope.model.dump import Process
+from dumpscope.model.report import Heaps
+from dumpscope.model.torch import TorchDevice
+
+MAX_MESSAGE = 4000
+MAX_DEVICES = 64
+NO_LIMIT = 1 << 63
+_SIZE = rf"({DECIMAL})(bytes|B|[KMGTPE]i?B)"
+_START = sentence(
+    r"(?:CUDA|HIP|XPU) out of memory\.?(?:Tried to allocate)?|Tried to allocate(?=[\d.,]{1,20}\w{1,5}\W{1,2}GPU)"
+    r"|(?:Allocation on device (\d{1,3}) would exceed allowed memory.{0,200}?)?Currently allocated:"
+)
+_BARE = sentence(
+    r"(?:cuda runtime error \(2\)|(?:CUDA|HIP|cuda) (?:driver|runtime)? error): out of memory"
+    r"|OutOfMemoryError: Allocation on device|would exceed allowed memory|cudaErrorMemoryAllocation"
+)
+_DEVICE = sentence(r"GPU (\d{1,3})(?:;|has)")
+_CLAUSES = {
+    name: [sentence(wording.replace("SIZE", _SIZE)) for wording in wordings]
+    for name, wordings in {
+        "requested": ("Requested: SIZE", "^(?:more than)? SIZE"),
+        "capacity": ("SIZE total capacity", "total capaci?ty of SIZE", "Device limit: SIZE"),
+        "allocated": ("SIZE already allocated", "SIZE is allocated by PyTorch"),
+        "free": ("SIZE (?:is)? free", r"Free \(according to \w{3,4}\): SIZE"),
+        "reserved": ("SIZE reserved in total",),
+        "idle": ("SIZE cached", "SIZE is reserved by PyTorch"),
+        "allowed": ("SIZE allowed", r"memory fraction\): SIZE"),
+    }.items()
+}
+_SUMMARY_ROW = sentence(
+    r"memory summary, device ID (?P<device>\d{1,3})|(?:CUDA|HIP) OOMs: (?P<ooms>\d{1,9})"
+    rf"|(?P<row>Allocated|GPU reserved|Non-releasable) memory \|?(?P<now>{DECIMAL})(?P<unit>[KMGTP]?i?B)"
+    rf"(?:\|?(?P<peak>{DECIMAL})(?P<peak_unit>[KMGTP]?i?B))?"
+)
+_SUMMARY_FIELDS = {"Allocated": "allocated", "GPUreserved": "reserved", "Non-releasable": "stranded_bytes"}
+SNAPSHOT = Gap(
+    "Which tensors hold the GPU's memory, and where the holes are.",
+    "Call `torch.cuda.memory._record_memory_history()` at start-up and "
+    '`torch.cuda.memory._dump_snapshot("gpu.pickle")` where the error is caught, then analyze that file.',
+)
+
+
+def read(paste: Paste) -> Iterator[Reading]:
+    text = paste.squeezed
+    starts = list(with_tails(_START, text))
+    # The last message counts, unless it was cut short or only mentions the error.
+    messages = [_message(start, tail[:MAX_MESSAGE]) for start, tail in starts[-100:]]
+    message = max(reversed(messages), key=_completeness, default=None)
+    summaries = _summaries(text)
+    warnings = repeated("PyTorch's error", sum(tail[:1].isdigit() for _, tail in starts))
+    if message and _completeness(message):
+        devices = [message]
+        if summaries:
+            warnings.append("The figures are the error's own: memory_summary() was printed at another moment.")
+    else:
+        devices = summaries or ([TorchDevice(ran_out=True)] if message or _BARE.search(text) else [])
+    if devices:
+        yield Reading("PyTorch", [Process(stated_heaps=Heaps(torch=devices))], warnings=warnings, gaps=[SNAPSHOT])
+
+
+def _completeness(device: TorchDevice) -> int:
+    figures = (device.requested, device.capacity, device.allocated, device.reserved, device.free)
+    return sum(figure is not None for figure in figures)
+
+
+def _message(start: re.Match[str], text: str) -> TorchDevice:
+    found = {}
+    if "Currently" in start[0] or text[:1].isdigit() or text.startswith("morethan"):
+        for name, wordings in _CLAUSES.items():
+            if match := next(filter(None, (wording.search(text) for wording in wordings)), None):
+                found[name] = scaled(match[1], match[2])
+    if "Currently" in start[0] and (first := re.match(_SIZE, text)):  # cudaMallocAsync leads with what is allocated
+        found["allocated"] = scaled(first[1], first[2])
+        if "Requested:" not in text:
+            del found["requested"]
+    idle = found.pop("idle", None)
+    if idle is not None and "allocated" in found:
+        found.setdefault("reserved", found["allocated"] + idle)
+    device = TorchDevice(ran_out=True)
+    for name, value in found.items():
+        setattr(device, name, value if value < NO_LIMIT else None)
+    named = _DEVICE.search(text) if found else None
+    device.device = int(start[1]) if start[1] else int(named[1]) if named else None
+    if "expandable_segments" in text or "max_split_size_mb" in text:
+        device.has_expandable_segments = "expandable_segments" in text
+    return device
+
+
+def _summaries(text: str) -> list[TorchDevice]:
+    """The last table of each device."""
+    devices: dict[int | None, TorchDevice] = {}
+    current = TorchDevice()
+    for match in _SUMMARY_ROW.finditer(text):
+        if match["device"]:
+            current = TorchDevice(int(match["device"]))
+        elif match["ooms"]:
+            current.ran_out = int(match["ooms"]) > 0
+        elif match["peak"] or "|" in match[0]:
+            setattr(current, _SUMMARY_FIELDS[match["row"]], scaled(str(integer(match["now"])), match["unit"]))
+            if match["row"] == "Allocated" and match["peak"]:
+                current.peak_allocated = scaled(str(integer(match["peak"])), match["peak_unit"])
+            devices[current.device] = current
+    return list(devices.values())[:MAX_DEVICES]
