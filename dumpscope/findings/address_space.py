@@ -8,6 +8,9 @@ from dumpscope.model.text import GIB, MIB, counted, percent, size
 
 MIN_RESERVATION = 1 * GIB
 MIN_RESERVED_SHARE = 0.5
+LARGEST_32_BIT_SPACE = 4 * GIB
+# With only two totals to go by, as from top, the gap must be more than swap could hold.
+MIN_BARE_VIRTUAL, MIN_BARE_RATIO = 256 * GIB, 50
 TIGHT_LARGEST_BLOCK = 128 * MIB
 CRITICAL_LARGEST_BLOCK = 16 * MIB
 FRAGMENTED_RATIO = 4
@@ -24,21 +27,32 @@ def _harmless_reservation(process: ProcessReport) -> Iterator[Finding]:
     virtual = process.totals.virtual
     sizes = numbers(process.regions, "size")[(process.regions["kind"] == Kind.RESERVATION).to_numpy()]
     reserved = sum(sizes.tolist())
-    if virtual is None or reserved < max(MIN_RESERVATION, MIN_RESERVED_SHARE * virtual):
+    if virtual is None:
         return
+    floor = max(MIN_RESERVATION, MIN_RESERVED_SHARE * virtual)
+    committed, resident = process.totals.committed, process.totals.resident
+    state = "is only reserved, and costs no memory"
+    if reserved >= floor:
+        where = (
+            f"in {counted(len(sizes), 'region')} that cannot be read or written. "
+            f"The largest is {size(int(sizes.max()))}."
+        )
+    elif committed is not None and virtual > LARGEST_32_BIT_SPACE and (reserved := virtual - committed) >= floor:
+        where = f"of which {size(committed)} is committed."
+    elif not len(process.regions) and resident and virtual >= max(MIN_BARE_VIRTUAL, MIN_BARE_RATIO * resident):
+        reserved, state = virtual - resident - (process.totals.swap or 0), "is address space, not memory"
+        where = f"of which {size(resident)} is resident. Runtimes and GPU drivers reserve addresses this freely."
+    else:
+        return
+    measure = "commit charge" if process.os == "windows" else "resident size"
     yield Finding(
         "harmless-reservation",
         "info",
         process.pid,
         reserved,
-        title=f"{size(reserved)} of the virtual size is only reserved, and costs no memory",
-        evidence=[
-            f"That is {percent(reserved, virtual)} of {size(virtual)}, in {counted(len(sizes), 'region')} that "
-            f"cannot be read or written. The largest is {size(int(sizes.max()))}."
-        ],
-        remedy="Nothing to fix. Judge the process by its "
-        + ("commit charge" if process.os == "windows" else "resident size")
-        + ", not by its virtual size.",
+        title=f"{size(reserved)} of the virtual size {state}",
+        evidence=[f"That is {percent(reserved, virtual)} of {size(virtual)}, {where}"],
+        remedy=f"Nothing to fix. Judge the process by its {measure}, not by its virtual size.",
     )
 
 

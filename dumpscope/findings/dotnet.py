@@ -61,6 +61,13 @@ CAUSE_UNKNOWN = NOT_COMPACTED._replace(
     title="{size} of {where} is free space between objects",
     reason="This input does not show whether pinned objects hold it open, or the collector has not compacted it.",
 )
+YOUNG_UNKNOWN = Cause(
+    YOUNG_PINNING.warn_from,
+    CAUSE_UNKNOWN.title,
+    "New objects are allocated in these gaps. Gaps this large usually lie below pinned objects, which this input "
+    "does not show.",
+    _UNPIN,
+)
 
 
 def dotnet_findings(process: ProcessReport) -> Iterator[Finding]:
@@ -68,6 +75,10 @@ def dotnet_findings(process: ProcessReport) -> Iterator[Finding]:
     if heap is None or heap.collecting or not heap.generations:
         return
     heap_bytes = sum(generation.bytes or 0 for generation in heap.generations.values())
+    placed = sum(generation.free.bytes or 0 for generation in heap.generations.values())
+    if 2 * placed < (heap.free.bytes or 0):
+        yield from _in_unknown_generation(process, heap, heap_bytes)
+        return
     for key, generation in heap.generations.items():
         free = generation.free.bytes or 0
         if free < max(MIN_BYTES, MIN_SHARE_OF_GENERATION * (generation.bytes or 0), MIN_SHARE_OF_HEAP * heap_bytes):
@@ -76,8 +87,34 @@ def dotnet_findings(process: ProcessReport) -> Iterator[Finding]:
             yield _finding(process, heap, key, generation, cause)
 
 
+def _in_unknown_generation(process: ProcessReport, heap: DotnetHeap, heap_bytes: int) -> Iterator[Finding]:
+    """A table of types has the Free bytes, but not where they are."""
+    free = heap.free.bytes or 0
+    whole = max(heap_bytes, free + sum(row.bytes or 0 for row in heap.types or ()))
+    if free < max(CAUSE_UNKNOWN.warn_from // 2, MIN_SHARE_OF_GENERATION * whole):
+        return
+    blocks = f" in {counted(heap.free.count, 'block')}" if heap.free.count else ""
+    share = f"{percent(free, whole)} of the {size(whole)} listed" if whole > free else "of a heap of unknown size"
+    evidence = [
+        f"{size(free)} is Free{blocks}, {share}.",
+        "That does not show the generation, and a block's size says nothing of it. `!heapstat` shows it.",
+        CAUSE_UNKNOWN.reason,
+    ]
+    if heap.pinned_handles is not None:
+        evidence.append(f"It has {counted(heap.pinned_handles, 'pinned handle')}. Even a few can hold gigabytes open.")
+    remedy = (
+        f"If it is in gen0 to gen2: {_UNPIN[0].lower()}{_UNPIN[1:]} "
+        "If it is in the large object heap, reuse large arrays through `ArrayPool<T>`, or compact it."
+    )
+    severity: Severity = "warning" if free >= CAUSE_UNKNOWN.warn_from and whole > free else "info"
+    title = CAUSE_UNKNOWN.title.format(size=size(free), where="the .NET heap")
+    yield Finding("dotnet-fragmentation", severity, process.pid, free, title, evidence, remedy)
+
+
 def _cause(key: str, generation: Generation) -> Cause | None:
     pinned = (generation.held_by_pins or 0) >= MIN_PINNED_SHARE * (generation.free.bytes or 0)
+    if key == "gen0" and generation.held_by_pins is None:
+        return YOUNG_UNKNOWN if (generation.free.bytes or 0) >= YOUNG_UNKNOWN.warn_from else None
     if key == "gen0":
         return YOUNG_PINNING if pinned else None
     if key in ("loh", "poh"):
@@ -90,7 +127,7 @@ def _cause(key: str, generation: Generation) -> Cause | None:
 def _finding(process: ProcessReport, heap: DotnetHeap, key: str, generation: Generation, cause: Cause) -> Finding:
     by_pins = cause in (PINNING, YOUNG_PINNING)
     wasted = (generation.held_by_pins if by_pins else generation.free.bytes) or 0
-    warn_from = cause.warn_from * ((heap.heap_count or 1) if cause is YOUNG_PINNING else 1)
+    warn_from = cause.warn_from * ((heap.heap_count or 1) if key == "gen0" else 1)
     severity: Severity = "warning" if wasted >= warn_from else "info"
     evidence = [_extent(key, generation), *_pin_evidence(heap, key, generation, by_pins), cause.reason]
     title = cause.title.format(size=size(wasted), where=key)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from dumpscope.ingest import archive, elfcore, minidump, proc, saved_report, snapshot, text, torch_snapshot
+from dumpscope.ingest import archive, elfcore, minidump, saved_report, snapshot, text, torch_snapshot
 from dumpscope.ingest.files import MAX_UNPACKED_BYTES, InputFile, open_input
 from dumpscope.ingest.lookalikes import explain_unknown
 from dumpscope.model.dump import Dump
@@ -29,7 +29,6 @@ FORMATS = [
     Format(torch_snapshot.recognizes, torch_snapshot.read, torch_snapshot.MAX_BYTES),
     Format(saved_report.recognizes, saved_report.read, saved_report.MAX_BYTES),
     Format(text.recognizes, text.read, text.MAX_BYTES),
-    Format(proc.recognizes, proc.read, proc.MAX_BYTES),
 ]
 
 

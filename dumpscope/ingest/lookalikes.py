@@ -1,7 +1,11 @@
 """What to tell someone whose file is not one of our inputs."""
 
-WHAT_WE_READ = (
-    "dumpscope reads Linux cores, minidumps, /proc files (maps, smaps, smaps_rollup, status) and its own reports"
+NOT_RECOGNIZED = (
+    "its format is not recognized. dumpscope reads Linux cores, minidumps, PyTorch memory snapshots, its own "
+    "snapshots and reports, and this text: /proc files (maps, smaps, smaps_rollup, status), pmap, top, htop, ps, "
+    "malloc_info, malloc_stats, PyTorch's CUDA out-of-memory errors and memory_summary(), OOM-killer and Slurm logs, "
+    "SOS (eeheap -gc, dumpheap, heapstat, gchandles), WinDbg's !address -summary and !heap -s, VMMap's CSV, "
+    "Windows error 1455, and GHC's +RTS -s."
 )
 
 _BY_MAGIC: dict[tuple[bytes, ...], str] = {
@@ -19,10 +23,11 @@ _BY_MAGIC: dict[tuple[bytes, ...], str] = {
 }
 
 
+def lookalike(head: bytes) -> str | None:
+    return next((explanation for magics, explanation in _BY_MAGIC.items() if head.startswith(magics)), None)
+
+
 def explain_unknown(head: bytes) -> str:
     if not head.strip():
         return "it is empty. If a crash should have written it, check ulimit -c and the free disk space."
-    for magics, explanation in _BY_MAGIC.items():
-        if head.startswith(magics):
-            return explanation
-    return f"its format is not recognized. {WHAT_WE_READ}."
+    return lookalike(head) or NOT_RECOGNIZED

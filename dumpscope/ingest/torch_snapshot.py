@@ -1,12 +1,206 @@
-from dumpscope.ingest.files import InputFile
-from dumpscope.model.dump import Dump
+"""The pickle that torch.cuda.memory._dump_snapshot writes, or a pickled memory_snapshot()."""
 
-MAX_BYTES = 1 << 30
+import gc
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from dumpscope.ingest.files import InputFile
+from dumpscope.ingest.plain_pickle import load_plain
+from dumpscope.model.claims import Label, LabelPath
+from dumpscope.model.common import Gap, TypeTally
+from dumpscope.model.dump import Dump, Process
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.ledger import Part
+from dumpscope.model.ranges import hex_address
+from dumpscope.model.report import Heaps
+from dumpscope.model.text import GIB, clean_name, file_name
+from dumpscope.model.torch import TorchDevice, TorchSegment
+from dumpscope.model.totals import Totals
+
+MAX_BYTES = 2 * GIB
+MAX_DEVICES, MAX_DRAWN, MAX_SITES = 256, 48, 200
+CELLS, STACK_DEPTH = 240, 8
+LIVE, IDLE = "active_allocated", "inactive"  # any other state waits for a stream
+PLUMBING = ("_call_impl", "_wrapped_call_impl", "decorate_context", "decorate_autocast")
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+ALLOCATED, NO_STACK = Label("allocated", "Live tensors"), Label("no-stack", "No Python stack recorded")
+STRANDED, CACHED = Label("free", "Stranded between live blocks"), Label("cached", "Idle segments")
+PENDING = Label("pending", "Freed, waiting for a stream")
+NOT_A_SNAPSHOT = "it is a pickle, but not a PyTorch memory snapshot. Write one with torch.cuda.memory._dump_snapshot."
+NO_HISTORY = Gap(
+    "Which lines allocated the tensors.", "Call `torch.cuda.memory._record_memory_history()` before they are made."
+)
+NO_CAPACITY = Gap("The card's capacity, and what other processes hold.", "Run `nvidia-smi` at the same moment.")
+_Size = Annotated[int, msgspec.Meta(ge=0, le=1 << 50)]
+
+
+# Lists that the pickle may share stay `Any`, so that converting one never repeats work.
+class Block(Struct, gc=False):
+    size: _Size
+    state: str
+    requested_size: _Size | None = None
+    frames: Any = None
+    history: Any = None  # before PyTorch 2.1
+
+
+class Segment(Struct, gc=False):
+    total_size: _Size
+    blocks: Any
+    device: Annotated[int, msgspec.Meta(ge=0, lt=MAX_DEVICES)] = 0
+    address: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    is_expandable: bool | None = None
+
+
+class Frame(Struct, gc=False):
+    filename: str = ""
+    name: str = ""
+    line: Annotated[int, msgspec.Meta(ge=-1, le=1 << 40)] | None = None
+
+
+class Failure(Struct):
+    size: Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+    device_free: _Size | None = None
 
 
 def recognizes(head: bytes) -> bool:
-    return False
+    return len(head) > 2 and head[0] == 0x80 and 2 <= head[1] <= 5
 
 
 def read(file: InputFile) -> Dump:
-    raise NotImplementedError
+    was_collecting = gc.isenabled()
+    gc.disable()  # millions of new containers, and none of them garbage
+    try:
+        return _dump(load_plain(file.data), len(file.data))
+    except msgspec.ValidationError as error:
+        raise DumpscopeError(f"{NOT_A_SNAPSHOT} ({clean_name(str(error), 100)})") from None
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _dump(snapshot: Any, file_size: int) -> Dump:
+    top = snapshot if isinstance(snapshot, dict) else {"segments": snapshot}
+    segments = msgspec.convert(top.get("segments"), list[Segment])
+    traces = msgspec.convert(top.get("device_traces", []), list[Any])[:MAX_DEVICES]
+    lists = [*(segment.blocks for segment in segments), *traces]
+    if not all(isinstance(each, list) for each in lists) or sum(map(len, lists)) > file_size:
+        raise DumpscopeError(NOT_A_SNAPSHOT)
+    failures = {number: failure for number, trace in enumerate(traces) if (failure := _last_failure(trace))}
+    dump, stacks = Dump("torch-snapshot", []), Stacks()
+    devices, parts = [], []
+    for segment in segments:
+        segment.blocks = msgspec.convert(segment.blocks, list[Block])
+    if any(sum(block.size for block in segment.blocks) != segment.total_size for segment in segments):
+        dump.warnings.append("The blocks of some segments do not add up to their size, so the snapshot is damaged.")
+    numbers = sorted({segment.device for segment in segments} | failures.keys())
+    for number in numbers:
+        own = [segment for segment in segments if segment.device == number]
+        device, own_parts = _device(number, own, stacks)
+        if failure := failures.get(number):
+            device.ran_out, device.requested, device.free = True, failure.size, failure.device_free
+        devices.append(device)
+        parts += [Part((Label(f"gpu-{number}", f"GPU {number}"), *path), amount) for path, amount in own_parts.items()]
+    totals = Totals(gpu_reserved=sum(segment.total_size for segment in segments))
+    heaps = Heaps(torch=devices)
+    dump.processes.append(Process(stated_totals=totals, stated_parts={"gpu_reserved": parts}, stated_heaps=heaps))
+    dump.gaps = [NO_CAPACITY] if any(device.sites for device in devices) else [NO_HISTORY, NO_CAPACITY]
+    return dump
+
+
+def _last_failure(trace: list[Any]) -> Failure | None:
+    failures = (entry for entry in reversed(trace) if isinstance(entry, dict) and entry.get("action") == "oom")
+    return msgspec.convert(next(failures, None), Failure | None)
+
+
+class Stacks:
+    """Turns frames into a ledger path, innermost first, and the program's own line. Blocks share their lists."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[LabelPath, str | None]] = {}
+
+    def of(self, block: Block) -> tuple[LabelPath, str | None]:
+        frames = block.frames or _oldest_history(block).get("frames")
+        if not isinstance(frames, list):
+            return (NO_STACK,), None
+        if id(frames) not in self._seen:
+            self._seen[id(frames)] = self._describe(msgspec.convert(frames, list[Frame]))
+        return self._seen[id(frames)]
+
+    @staticmethod
+    def _describe(frames: list[Frame]) -> tuple[LabelPath, str | None]:
+        python = [
+            Frame(frame.filename[-4096:], frame.name[:200], frame.line)
+            for frame in frames
+            if (frame.filename.endswith(".py") or frame.filename.startswith("<")) and frame.name not in PLUMBING
+        ]
+        if not python:
+            return (NO_STACK,), None
+        own = next((each for each in python if not any(name in each.filename for name in LIBRARY_FOLDERS)), python[0])
+        # No line numbers in the path: a diff should survive an edit.
+        names = [clean_name(f"{frame.name} ({file_name(frame.filename)})") for frame in python[:STACK_DEPTH]]
+        site = clean_name(f"{own.name} ({file_name(own.filename)}:{own.line})")
+        return tuple(Label(name, name) for name in names), site
+
+
+def _oldest_history(block: Block) -> dict[str, Any]:
+    history = block.history
+    return history[0] if isinstance(history, list) and history and isinstance(history[0], dict) else {}
+
+
+def _device(number: int, segments: list[Segment], stacks: Stacks) -> tuple[TorchDevice, Counter[LabelPath]]:
+    parts: Counter[LabelPath] = Counter()
+    sites: dict[str, list[int]] = {}
+    for segment in segments:
+        idle_label = STRANDED if _stranded(segment) else CACHED
+        for block in segment.blocks:
+            if block.state == LIVE:
+                path, site = stacks.of(block)
+                parts[ALLOCATED, *path] += block.size
+                if site:
+                    sites.setdefault(site, []).append(block.size)
+            else:
+                parts[(idle_label if block.state == IDLE else PENDING,)] += block.size
+    live = list(_blocks(segments, LIVE))
+    asked = [block.requested_size or _oldest_history(block).get("real_size") for block in live]
+    allocated = sum(block.size for block in live)
+    drawn = heapq.nlargest(MAX_DRAWN, segments, key=lambda segment: (_stranded(segment), segment.total_size))
+    tallies = (TypeTally(site, len(sizes), sum(sizes)) for site, sizes in sites.items())
+    return TorchDevice(
+        number,
+        allocated=allocated,
+        reserved=sum(segment.total_size for segment in segments),
+        has_expandable_segments=any(segment.is_expandable is not None for segment in segments),
+        uses_expandable_segments=any(segment.is_expandable for segment in segments),
+        stranded_bytes=parts[(STRANDED,)],
+        pending_bytes=parts[(PENDING,)],
+        rounding_bytes=max(allocated - sum(filter(None, asked)), 0) if all(type(n) is int for n in asked) else None,
+        largest_idle_bytes=max((block.size for block in _blocks(segments, IDLE)), default=0),
+        segment_count=len(segments),
+        segments=[_strip(segment) for segment in drawn],
+        sites=heapq.nlargest(MAX_SITES, tallies, key=lambda tally: tally.bytes or 0),
+    ), parts
+
+
+def _blocks(segments: list[Segment], state: str) -> Iterator[Block]:
+    return (block for segment in segments for block in segment.blocks if block.state == state)
+
+
+def _stranded(segment: Segment) -> int:
+    idle = [block.size for block in _blocks([segment], IDLE)]
+    return sum(idle) if len(idle) < len(segment.blocks) else 0
+
+
+def _strip(segment: Segment) -> TorchSegment:
+    sizes = np.array([0] + [block.size for block in segment.blocks], np.float64)
+    used = sizes * np.array([False] + [block.state != IDLE for block in segment.blocks])
+    edges = np.linspace(0, max(sizes.sum(), 1), CELLS + 1)
+    shares = 100 * np.diff(np.interp(edges, sizes.cumsum(), used.cumsum())) / edges[1]
+    start = None if segment.address is None else hex_address(segment.address % (1 << 64))
+    idle = sum(block.size for block in _blocks([segment], IDLE))
+    return TorchSegment(start, segment.total_size, idle, np.ceil(shares.round(6)).astype(int).tolist())

@@ -38,7 +38,7 @@ def input_gaps(process: Process) -> Iterator[Gap]:
             yield Gap("Reserved regions, protections and the commit charge: it has no region list.", FULL_WINDOWS_DUMP)
         if not per_region:
             yield Gap(
-                "Which regions are in RAM: no minidump records that.", "Save the process's map from VMMap as CSV."
+                "Which regions are in RAM: no dump records that.", "Save the process's map from VMMap as CSV."
             )
     elif process.os == "linux":
         if not holds_heaps(process):
@@ -48,5 +48,5 @@ def input_gaps(process: Process) -> Iterator[Gap]:
             if holds_heaps(process):
                 how = "Copy `/proc/PID/smaps` just before dumping and pass it with `--smaps`."
             yield Gap("How much of each region is in RAM, shared or swapped out.", how)
-    elif not len(process.regions):
+    elif process.os and not len(process.regions):
         yield Gap("The regions and the memory in use: this dump records neither.", "Run `vmmap PID` on the machine.")

@@ -26,7 +26,9 @@ DETAILED_ROW = pattern(
     r"  \d{1,20}(?=\s)"
 )
 _FIRST_LINE = pattern(r"^(\d{1,9}): {1,2}(\S{1,300})[^\n]*(?=\n(?:[^\n]{0,400}\n)?(?:Address|START|[0-9a-f]{8,16}\b))")
-_TITLES = pattern(r"\b(?:Address  Kbytes|START  SIZE|Inode  Size)((?:  (?!Mode|PERM|Mapping|VmFlags)[A-Z]\w{1,20}){0,40})")
+_TITLES = pattern(
+    r"\b(?:Address  Kbytes|START  SIZE|Inode  Size)((?:  (?!Mode|PERM|Mapping|VmFlags)[A-Z]\w{1,20}){0,40})"
+)
 _TOTAL = pattern(rf"\btotal(?:  kB)?  (\d{{1,15}})(?:K|((?: {{1,2}}{_CELL}){{2,4}}))$")
 _FLAGS = re.compile(r"^(?:[a-z]{2}(?: +|$)){2,30}")
 _MEASURES = {"size": "size", "rss": "resident", "pss": "pss", "swap": "swap"}
@@ -43,10 +45,9 @@ def read(paste: Paste) -> Iterator[Reading]:
         return
     reading = Reading("pmap", [], caveat="pmap adds up only the rows that were pasted")
     processes: dict[int | None, Process] = {}
-    for first_line, listing in list(with_tails(_FIRST_LINE, text))[-MAX_PROCESSES:] or [(None, text)]:
+    for first_line, listing in list(with_tails(_FIRST_LINE, text))[-MAX_PROCESSES:]:
         if process := _process(listing, reading.warnings, elided=paste.has_elisions):
-            if first_line:
-                process.pid, process.name = int(first_line[1]), program_name(first_line[2])
+            process.pid, process.name = int(first_line[1]), program_name(first_line[2])
             if process.pid in processes:
                 reading.warnings.append("The text lists one process several times: this report is of the last.")
             processes[process.pid] = process

@@ -14,9 +14,7 @@ from dumpscope.model.text import counted
 
 TOOL = "/proc"
 MAX_STATUS = 8192
-_MAPPING = (
-    r"\b[0-9a-f]{4,16}-[0-9a-f]{4,16}  [-r][-w][-x][ps]  [0-9a-f]{1,16}  [0-9a-f]{1,8}:[0-9a-f]{1,8}  \d{1,20}\b"
-)
+_MAPPING = r"\b[0-9a-f]{4,16}-[0-9a-f]{4,16}  [-r][-w][-x][ps]  [0-9a-f]{1,16}  [0-9a-f]{1,8}:[0-9a-f]{1,8}  \d{1,20}\b"
 MAPPING_START = pattern(_MAPPING)
 _ITEM = pattern(
     rf"(?P<mapping>{_MAPPING})|\b(?P<key>[A-Z]\w{{1,31}}):\s*(?P<value>{INTEGER})\s*[kK]B"

@@ -65,7 +65,11 @@ def read(paste: Paste) -> Iterator[Reading]:
     else:
         _apply_summary(process, summary)
     free = summary.get("Free", {})
-    if "Total" in summary and 0 < (space := _bytes(free, "Size") + _bytes(summary["Total"], "Size")) <= 4 * GIB and free:
+    if (
+        "Total" in summary
+        and 0 < (space := _bytes(free, "Size") + _bytes(summary["Total"], "Size")) <= 4 * GIB
+        and free
+    ):
         limit = -(-space // GIB) * GIB
         process.stated_free_space = FreeAddressSpace(limit, _bytes(free, "Size"), _bytes(free, "Largest") or None)
     yield reading
@@ -77,7 +81,10 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         cells = [cell.strip() for cell in next(csv.reader([line.strip(" `\r")[:MAX_LINE]], delimiter=delimiter), [])]
         if "Type" in cells and "Size" in cells:
             titles = cells
-        elif "Type" in titles and len(cells) > max(titles.index(each) for each in ("Type", *_MEASURES) if each in titles) + 1:
+        elif (
+            "Type" in titles
+            and len(cells) > max(titles.index(each) for each in ("Type", *_MEASURES) if each in titles) + 1
+        ):
             yield dict(zip(titles, cells, strict=False))
 
 

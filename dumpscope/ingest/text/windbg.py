@@ -29,7 +29,9 @@ _OLD_LARGEST = pattern(rf"Largest  free  region:  Base  {_HEX}  -  Size  ({_HEX}
 _OLD_USAGES = {"IsVAD": "<unknown>", "Teb": "TEB", "Peb": "PEB"}
 _USAGE_NAMES = {"<unknown>": "VirtualAlloc and .NET", "<unclassified>": "VirtualAlloc and .NET"}
 _TYPES = ("MEM_PRIVATE", "MEM_MAPPED", "MEM_IMAGE")
-_NT_HEAP = pattern(r"(?<!\w)([0-9a-f]{8,16})  [0-9a-f]{8}  (\d{1,12})  (\d{1,12})  \d{1,12}  (\d{1,12})(?:  \d{1,9}){3}\s")
+_NT_HEAP = pattern(
+    r"(?<!\w)([0-9a-f]{8,16})  [0-9a-f]{8}  (\d{1,12})  (\d{1,12})  \d{1,12}  (\d{1,12})(?:  \d{1,9}){3}\s"
+)
 _SEGMENT_HEAP = pattern(r"(?<!\w)([0-9a-f]{8,16})  ddeeddee  [0-9a-f]{1,8}  \d{1,5}  (\d{1,12})  (\d{1,12})\s")
 _HEAP_TABLE = re.compile(r"!heap.s|FlagsReserv|LFH|ddeeddee")
 MAX_HEAPS = 1000

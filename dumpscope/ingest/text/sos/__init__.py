@@ -17,7 +17,8 @@ __all__ = ["LISTING_ROW", "read"]
 
 MAX_LISTINGS = 100
 _HANDLES = pattern(
-    rf"\b(Strong|Async  Pinned|Pinned|Ref  Count|Weak  Long|Weak  Short|Dependent|SizedRef|Other)  Handles:\s*({INTEGER})"
+    rf"\b(Strong|Async  Pinned|Pinned|Ref  Count|Weak  Long|Weak  Short|Dependent|SizedRef|Other)"
+    rf"  Handles:\s*({INTEGER})"
 )
 _HANDLE_KINDS = {"ref_count": "ref_counted", "sizedref": "sized_ref"}
 FULL_DUMP = Gap(

@@ -13,12 +13,13 @@ LISTING_ROW = pattern(rf"^{HEX} +(?:{HEX}|[\d,]{{1,12}}) +\d")
 _COMMAND = pattern(r"\b(dumpheap|gchandles|finalizequeue|fq|dumpgen|dumpasync)\b([^\n]{0,200})", re.IGNORECASE)
 _END = pattern(rf"\bTotal  ({INTEGER})  objects")
 _ROW = pattern(rf"(?<![\w.,]){HEX} {{1,2}}(\d[\d,. ]{{1,40}}\d)\s+(?=[A-Za-z_<$])(?!{HEX}\b)")
-_FREE_OBJECT = pattern(rf"(?<![\w.,])({HEX}) +({HEX}) +({INTEGER})  Free\b")
+_FREE_OBJECT = pattern(rf"(?<![\w.,])({HEX}) +({HEX}) +({INTEGER})  Free\b(?!  space)")
 _FILTER = re.compile(r"[-–](?:min|max|live|dead|gen|heap|segment|strings|thinlock|short)\b", re.IGNORECASE)
 _BY_TYPE = re.compile(r"[-–](?:type|mt) +\S+", re.IGNORECASE)
 _ADDRESS = re.compile(rf"\b(?:0x)?({HEX})\b")
 _GROUPED = re.compile(r"0|[1-9]\d{0,18}|[1-9]\d{0,2}(?:[,. ]\d{3}){1,5}")
-_NAME = re.compile(r"[^\s,]{1,2000}(?:, ?[^\s,]{1,500}){0,100}")  # a space belongs to it only after a comma
+# A space belongs to a name only after a comma.
+_NAME = re.compile(r"<Un\w{1,12} \w{1,8}>|[^\s,]{1,2000}(?:,\s?[^\s,]{1,500}){0,100}")
 
 
 @dataclass
@@ -63,8 +64,8 @@ def _listing(arguments: str, text: str, total: int | None) -> Listing:
             if name[0] == "Free":
                 listing.free = Tally(*figures)
             else:
-                listing.types.append(TypeTally(clean_name(name[0]), *figures))
-    listed = sum(row.count or 0 for row in [*listing.types, listing.free or Tally()])
+                listing.types.append(TypeTally(clean_name(name[0].replace("\n", " ")), *figures))
+    listed = sum(row.count or 0 for row in listing.types) + ((listing.free or Tally()).count or 0)
     listing.is_excerpt = total != listed
     return listing
 

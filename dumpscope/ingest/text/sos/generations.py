@@ -18,7 +18,8 @@ _TOTAL = pattern(r"GC  (?:Allocated  )?Heap  Size:?\s*(?:Size:\s*)?0x([0-9a-fA-F
 _COMMITTED = pattern(r"GC  Committed  Heap  Size:\s*(?:Size:\s*)?0x([0-9a-fA-F]{1,16}) ?\(")
 _CELL = r"\d[\d,.]{0,20}"
 _HEAPSTAT = pattern(
-    r"(?P<titles>\bHeap  Gen0  Gen1  Gen2  LOH(?P<poh>  POH)?)|(?P<table>Free  space|Unrooted  objects|Committed  space):"
+    r"(?P<titles>\bHeap  Gen0  Gen1  Gen2  LOH(?P<poh>  POH)?)"
+    r"|(?P<table>Free  space|Unrooted  objects|Committed  space):"
     rf"|\b(?P<row>Heap ?\d{{1,4}}|Total)(?P<cells>(?:  {_CELL}){{4}}(?: +{_CELL})?)"
 )
 
