@@ -96,6 +96,19 @@ class ElfImage:
         loads = self.segments[self.segments["type"] == PT_LOAD]
         return max(int(load["vaddr"]) + int(load["memsz"]) for load in loads) - self.link_base
 
+    def file_reader(self, read: Reader) -> Reader:
+        """Turns a reader of the file into one that takes offsets from the loaded image's base."""
+        loads = self.segments[self.segments["type"] == PT_LOAD][["vaddr", "filesz", "offset"]].tolist()
+        link_base = self.link_base
+
+        def read_loaded(position: int, limit: int) -> bytes:
+            for start, size, offset in loads:
+                if 0 <= (inside := position + link_base - start) < size:
+                    return read(offset + inside, min(limit, size - inside))
+            return b""
+
+        return read_loaded
+
 
 def parse_image(read: Reader, *, mapped: bool) -> ElfImage | None:
     header = parse_header(read(0, 64))

@@ -33,6 +33,7 @@ class PeImage:
     size: int
     directories: list[tuple[int, int]]  # sixteen of (rva, size)
     sections: list[Section]
+    coff_symbols: tuple[int, int] = (0, 0)  # their offset in the file and their count; MinGW and Go keep them
 
     def read_rva(self, rva: int, limit: int) -> bytes:
         if self.mapped:
@@ -61,6 +62,11 @@ def codeview_id(record: bytes) -> str | None:
     return None
 
 
+def breakpad_id(module_id: str) -> str:
+    """An ELF build id in the form of a GUID and age, as `.sym` files and older minidumps give it."""
+    return uuid.UUID(bytes_le=bytes.fromhex(module_id[:32].ljust(32, "0"))).hex + "0"
+
+
 def parse_pe(read: Reader, *, mapped: bool) -> PeImage | None:
     """`mapped` says that sections lie at their addresses, and not at their file offsets."""
     stub = read(0, 64)
@@ -81,4 +87,5 @@ def parse_pe(read: Reader, *, mapped: bool) -> PeImage | None:
         Section(clean_name(name.partition(b"\0")[0]), *rest) for name, *rest in struct.iter_unpack("<8s4I12xI", table)
     ]
     size = int.from_bytes(header[80:84], "little")
-    return PeImage(read, mapped, characteristics, timestamp, size, directories, sections)
+    coff_symbols = struct.unpack_from("<II", header, 12)
+    return PeImage(read, mapped, characteristics, timestamp, size, directories, sections, coff_symbols)

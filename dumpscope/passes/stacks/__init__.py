@@ -1,12 +1,17 @@
+"""Every thread's native and Python stack, and the cause of a crash."""
+
 from typing import NamedTuple
 
 from dumpscope.model.claims import PassResult
+from dumpscope.model.common import Gap
 from dumpscope.model.dump import Process
-from dumpscope.model.ranges import hex_address
-from dumpscope.model.stacks import Crash, Frame, ThreadReport
+from dumpscope.model.stacks import Crash, ThreadReport, Trust
+from dumpscope.model.text import counted
 from dumpscope.passes.cpython import CPythonResult
 from dumpscope.passes.glibc import GlibcResult
 from dumpscope.passes.options import Options
+
+NAMES_IN_A_WARNING = 4
 
 
 class Stacks(NamedTuple):
@@ -17,19 +22,45 @@ class Stacks(NamedTuple):
 def read_stacks(
     process: Process, glibc: GlibcResult | None, python: CPythonResult | None, options: Options
 ) -> PassResult[Stacks]:
-    return PassResult(Stacks(_threads(process, python), process.crash))
+    threads: list[ThreadReport] = []
+    crash = None
+    if process.threads or process.crash:
+        # Imported here, so that inputs with no threads do not pay for it.
+        from dumpscope.passes.stacks.threads import read_threads
+
+        threads, crash = read_threads(process, options.binaries, glibc.freed if glibc else None)
+    for thread in threads if python and python.frames else ():
+        assert python
+        thread.python_frames, thread.holds_gil = python.frames.get(thread.id, []), python.gil_holder == thread.id
+    _mark_equal_stacks(threads, crash)
+    mismatched = sorted(options.binaries.mismatched & {module.name for module in process.modules})
+    return PassResult(
+        Stacks(threads, crash),
+        warnings=[_mismatch_warning(mismatched)] if mismatched else [],
+        gaps=_gaps(process, threads, crash),
+    )
 
 
-def _threads(process: Process, python: CPythonResult | None) -> list[ThreadReport]:
-    threads = []
-    for thread in process.threads:
-        report = ThreadReport(thread.id, thread.name)
-        if thread.pc is not None:
-            module = process.module_at(thread.pc)
-            offset = hex_address(thread.pc - module.base) if module else None
-            report.frames = [Frame(hex_address(thread.pc), module.name if module else None, offset, trust="context")]
-        if python and python.frames:
-            report.python_frames = python.frames.get(thread.id, [])
-            report.holds_gil = python.gil_holder == thread.id
-        threads.append(report)
-    return threads
+def _mark_equal_stacks(threads: list[ThreadReport], crash: Crash | None) -> None:
+    first: dict[tuple[object, ...], int] = {}
+    for thread in threads:
+        if thread.frames and not thread.holds_gil and not (crash and crash.thread == thread.id):
+            native = [(frame.address, frame.recursion and frame.recursion.times) for frame in thread.frames]
+            python = [(frame.file, frame.function, frame.line) for frame in thread.python_frames or ()]
+            earlier = first.setdefault((*native, *python), thread.id)
+            thread.same_stack_as = earlier if earlier != thread.id else None
+
+
+def _mismatch_warning(names: list[str]) -> str:
+    rest = names[NAMES_IN_A_WARNING:]
+    listed = ", ".join(names[:NAMES_IN_A_WARNING]) + (f" and {counted(len(rest), 'more module')}" if rest else "")
+    return f"The files found for {listed} are other builds (their ids do not match the dump's), so they were not used."
+
+
+def _gaps(process: Process, threads: list[ThreadReport], crash: Crash | None) -> list[Gap]:
+    crashed = [thread for thread in threads if crash and not crash.sent_from_outside and thread.id == crash.thread]
+    frames = [frame for thread in crashed for frame in thread.frames[(crash.frame if crash else 0) :][:4]]
+    if not any(frame.module and (frame.trust == Trust.SCAN or not frame.function) for frame in frames):
+        return []
+    files = "programs, libraries and debug files" if process.os == "linux" else "binaries and Breakpad `.sym` files"
+    return [Gap("An exact stack with function names.", f"Put that machine's {files} in a folder: `--binaries DIR`.")]

@@ -1,0 +1,44 @@
+"""Which frame a crash is blamed on, and a signature that is the same in every run."""
+
+import re
+
+from dumpscope.model.stacks import Cause, Crash, Frame, Trust
+
+SIGNATURE_FRAMES = 3
+MAX_SYSTEM_FRAMES = 24
+_SYSTEM_MODULE = re.compile(
+    r"(libc|libm|libpthread|libstdc\+\+|libc\+\+(abi)?|libgcc_s|ld|ld-linux.*|ld-musl.*|linux-vdso|linux-gate)(\.so|-\d)"
+    r"|libsystem_|libc\+\+(abi|\.1)\.dylib|(ntdll|kernel32|kernelbase|ucrtbased?|msvc[rp]\w+|vcruntime\w+)\.dll",
+    re.IGNORECASE,
+)
+# The same, where it is linked into the program.
+_SYSTEM_FUNCTION = re.compile(
+    r"_*(raise|gsignal|abort|pthread_kill\w*|libc_message\w*|malloc_printerr|_int_\w+|c?free|malloc|assert_fail\w*"
+    r"|fortify_fail|(stack_)?chk_fail\w*|cxa_(re)?throw)$|std::terminate|__cxxabiv1::|__gnu_cxx::__verbose"
+    r"|(std|core)::(panicking|sys|process::abort|rt::)|_*rust_(panic|start_panic|begin_unwind)"
+)
+
+
+def blamed_frame(frames: list[Frame], faulting: int) -> int | None:
+    """The first frame from the fault outwards that is the program's own."""
+    for position, frame in enumerate(frames[faulting : faulting + MAX_SYSTEM_FRAMES], faulting):
+        if frame.module and not _SYSTEM_MODULE.match(frame.module) and not _SYSTEM_FUNCTION.match(frame.label):
+            return position
+    return faulting if frames else None
+
+
+def signature(crash: Crash, frames: list[Frame]) -> str:
+    what = crash.cause or crash.reason
+    if crash.frame is None or crash.sent_from_outside:
+        return what
+    cycle = next((frames[at : at + each.recursion.frames] for at, each in enumerate(frames) if each.recursion), None)
+    if crash.cause == Cause.STACK_OVERFLOW and cycle:  # the stack can run out anywhere in a round
+        return f"{what}: {', '.join(sorted({_stable_label(frame) for frame in cycle})[:SIGNATURE_FRAMES])}"
+    first, *callers = frames[crash.frame :]
+    # A scan also finds what earlier calls left on the stack, and that differs between runs.
+    chosen = [first, *(frame for frame in callers if frame.trust != Trust.SCAN)][:SIGNATURE_FRAMES]
+    return f"{what}: {' < '.join(map(_stable_label, chosen))}"
+
+
+def _stable_label(frame: Frame) -> str:
+    return frame.label if frame.module else "?"

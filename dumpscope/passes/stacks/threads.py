@@ -1,0 +1,59 @@
+"""Turns walks into a Report's threads."""
+
+from msgspec import structs
+
+from dumpscope.model.demangle import demangle
+from dumpscope.model.dump import Process
+from dumpscope.model.ranges import Ranges, hex_address
+from dumpscope.model.stacks import Crash, Frame, ThreadReport
+from dumpscope.passes.binaries import Binaries
+from dumpscope.passes.stacks.causes import explain
+from dumpscope.passes.stacks.images import Images
+from dumpscope.passes.stacks.names import Names
+from dumpscope.passes.stacks.signature import blamed_frame, signature
+from dumpscope.passes.stacks.state import State
+from dumpscope.passes.stacks.walk import walk_threads
+
+FRAMES_WITH_LINES = 64  # of each thread
+
+
+def read_threads(process: Process, binaries: Binaries, freed: Ranges | None) -> tuple[list[ThreadReport], Crash | None]:
+    images = Images(process, binaries)
+    names, crash = Names(images, binaries), structs.replace(process.crash) if process.crash else None
+    # The crashing thread goes first, so that it is not the one to find a budget spent.
+    order = sorted(process.threads, key=lambda thread: not crash or thread.id != crash.thread)
+    namer, reports = _Namer(images, names), {}
+    for thread, walk in zip(order, walk_threads(order, images, names), strict=True):
+        crashed = crash is not None and crash.thread == thread.id and not reports
+        with_lines = binaries.folder is not None or bool(crashed and crash and not crash.sent_from_outside)
+        frames = [namer.frame(state, with_lines and at < FRAMES_WITH_LINES) for at, state in enumerate(walk.frames)]
+        reports[id(thread)] = ThreadReport(thread.id, thread.name, frames, stack_end=walk.end)
+        if crash and crashed:
+            crash.frame = blamed_frame(frames, explain(crash, thread, walk.frames, frames, images, freed))
+            crash.signature = signature(crash, frames)
+    if crash and crash.signature is None:  # the dump lacks its thread
+        explain(crash, None, [], [], images, freed)
+        crash.signature = signature(crash, [])
+    return [reports[id(thread)] for thread in process.threads], crash
+
+
+class _Namer:
+    def __init__(self, images: Images, names: Names) -> None:
+        self.images, self.names = images, names
+        self._known: dict[tuple[int, int], Frame] = {}
+
+    def frame(self, state: State, with_line: bool) -> Frame:
+        key = state.pc, state.instruction
+        if key not in self._known:
+            self._known[key] = self._describe(state, with_line)
+        return structs.replace(self._known[key], trust=state.trust.value, recursion=state.recursion)
+
+    def _describe(self, state: State, with_line: bool) -> Frame:
+        frame, image = Frame(hex_address(state.pc)), self.images.at(state.instruction)
+        if image:
+            frame.module, frame.offset = image.module.name, hex_address(state.pc - image.base)
+            if function := self.names.function(state.instruction):
+                frame.function = demangle(function[0])
+            if with_line and (line := self.names.source_line(state.instruction)):
+                frame.file, frame.line = line
+        return frame
