@@ -19,7 +19,7 @@ class Wording(NamedTuple):
 
 WORDINGS: dict[str | None, Wording] = {
     Cause.NULL_POINTER: Wording(
-        "A null pointer was {used}",
+        "{access} through a null pointer",
         "Find which pointer is null there, and who should have set it. Look for an unchecked lookup or allocation.",
     ),
     Cause.READ_ONLY_WRITE: Wording(
@@ -36,23 +36,25 @@ WORDINGS: dict[str | None, Wording] = {
         "Look for a function pointer that is null or stale, a call on a destroyed object, an unloaded library, or an "
         "overwritten return address.",
     ),
-    Cause.USE_AFTER_FREE: Wording("Freed memory was {used}", f"{SANITIZE} the first use and shows who freed it."),
+    Cause.USE_AFTER_FREE: Wording("A use of freed memory", f"{SANITIZE} the first use and shows who freed it."),
     Cause.MAPPED_FILE: Wording(
         "A mapped file could not be read or written",
-        "Check whether the file was truncated or overwritten while mapped, and whether its disk (or `/dev/shm`) is full.",
+        "Check whether the file was truncated or overwritten while mapped, and whether its disk or `/dev/shm` is full.",
     ),
     Cause.PROTECTED_MEMORY: Wording(
         "An access to protected memory", f"Look for a buffer that runs into a guard page. {SANITIZE} the first overrun."
     ),
     Cause.WILD_POINTER: Wording(
-        "An invalid pointer was {used}",
+        "{access} through an invalid pointer",
         f"The pointer is uninitialized, overwritten, out of bounds or stale. {SANITIZE} the first bad access.",
     ),
     Cause.MISALIGNED: Wording("A misaligned access", "Align the data, or copy it with `memcpy` instead of casting."),
     Cause.ASSERTION: Wording(
         "An assertion failed", "Its text went to the program's standard error. Find why the condition does not hold."
     ),
-    Cause.DOUBLE_FREE: Wording("A double free", f"Give the block one owner. {SANITIZE} the second free, and shows both."),
+    Cause.DOUBLE_FREE: Wording(
+        "A double free", f"Give the block one owner. {SANITIZE} the second free, and shows both."
+    ),
     Cause.MALLOC_ABORT: Wording(
         "The allocator found its heap corrupted",
         f"The damage was done earlier, by an overflow, a use after free or a bad free. {SANITIZE} that moment.",
@@ -80,7 +82,7 @@ WORDINGS: dict[str | None, Wording] = {
     Cause.BREAKPOINT: Wording("A breakpoint with no debugger", "It is usually a failed check: see the program's log."),
 }
 UNKNOWN = Wording("The process crashed with {reason}", "Start from the crashing thread's innermost frames.")
-USED: dict[str | None, str] = {"read": "read through", "write": "written through", "execute": "called"}
+ACCESSES: dict[str | None, str] = {"read": "A read", "write": "A write"}
 
 
 def crash_findings(process: ProcessReport) -> Iterator[Finding]:
@@ -100,14 +102,19 @@ def crash_findings(process: ProcessReport) -> Iterator[Finding]:
         return
     thread = next((each for each in process.threads if each.id == crash.thread), ThreadReport(0))
     wording = WORDINGS.get(crash.cause, UNKNOWN)
-    used = "used" if crash.cause == Cause.USE_AFTER_FREE else USED.get(crash.access, "dereferenced")
-    evidence = (_event(process, crash, thread), _stack(crash, thread), _python_stack(thread), _detail(process, crash, thread))
+    title = wording.title.format(access=ACCESSES.get(crash.access, "An access"), reason=crash.reason)
+    evidence = (
+        _event(process, crash, thread),
+        _stack(crash, thread),
+        _python_stack(thread),
+        _detail(process, crash, thread),
+    )
     yield Finding(
         "crash",
         "critical",
         process.pid,
         None,
-        title=wording.title.format(used=used, reason=crash.reason) + _place(crash, thread.frames),
+        title=title + _place(crash, thread.frames),
         evidence=[text for text in evidence if text],
         remedy=wording.remedy,
     )
@@ -136,7 +143,16 @@ def _event(process: ProcessReport, crash: Crash, thread: ThreadReport) -> str:
     what = crash.reason + (f" ({crash.detail})" if crash.detail and crash.detail not in crash.reason else "")
     if crash.address is None:
         return f"{who} got {what}."
-    return f"{who} got {what} at address {crash.address}{_whereabouts(process, crash, int(crash.address, 16))}."
+    where = f"at address {crash.address}{_whereabouts(process, crash, int(crash.address, 16))}"
+    if _handler_frames(crash, thread):
+        return f"{who} faulted {where}. A signal handler then ended the process with {what}."
+    return f"{who} got {what} {where}."
+
+
+def _handler_frames(crash: Crash, thread: ThreadReport) -> int:
+    """How many frames lie on top of the one that a signal interrupted."""
+    frames = thread.frames[: (crash.frame or 0) + 1]
+    return max((position for position, frame in enumerate(frames) if frame.trust == Trust.CONTEXT), default=0)
 
 
 def _whereabouts(process: ProcessReport, crash: Crash, address: int) -> str:
@@ -152,9 +168,7 @@ def _whereabouts(process: ProcessReport, crash: Crash, address: int) -> str:
 
 def _stack(crash: Crash, thread: ThreadReport) -> str | None:
     # Of the system's frames, the one that the program called says what it was doing.
-    first = max((crash.frame or 0) - 1, 0)
-    if crash.frame and thread.frames[crash.frame].trust == Trust.CONTEXT:
-        first = crash.frame  # what lies on top of it is a signal handler
+    first = max((crash.frame or 0) - 1, _handler_frames(crash, thread))
     frames = thread.frames[first : first + SHOWN_FRAMES]
     if not frames:
         return None

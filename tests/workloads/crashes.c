@@ -23,6 +23,7 @@ STEP guard_page(void) { *(volatile char *)mmap(NULL, 4096, PROT_NONE, MAP_PRIVAT
 STEP null_call(void) { ((void (*)(void))zero)(); work++; }
 STEP data_call(void) { ((void (*)(void))(zero + (uintptr_t)&work))(); work++; }
 STEP divide(void) { work = work / (int)zero; }
+STEP trap(void) { __builtin_trap(); }
 STEP plain_abort(void) { abort(); }
 STEP assertion(void) { assert(zero && "free(): invalid pointer SECRET"); }
 STEP double_free(void) { void *volatile block = malloc(40); free(block); free(block); work++; }
@@ -92,6 +93,6 @@ int main(int argc, char **argv)
     RUN(null_pointer) RUN(wild_pointer) RUN(read_only) RUN(guard_page) RUN(null_call) RUN(data_call) RUN(divide)
     RUN(plain_abort) RUN(assertion) RUN(double_free) RUN(bad_free) RUN(huge_frame) RUN(smash) RUN(freed_call)
     RUN(truncated_file) RUN(recursion) RUN(deep) RUN(thread_recursion) RUN(loop) RUN(handled) RUN(handled_overflow)
-    RUN(crowd)
+    RUN(crowd) RUN(trap)
     return 2;
 }

@@ -40,7 +40,9 @@ FIXED_MESSAGES = {  # a message comes before any other that it starts with
     "buffer overflow detected": Cause.BUFFER_OVERFLOW,
 }
 _PREFIX = re.compile(r"\*\*\* (Error in `.*?': |glibc detected \*\*\* .*?: )?")  # malloc's, until glibc 2.26
-_OTHER_MALLOC = re.compile(r"(malloc|free|realloc)\(\): |Fatal glibc error: malloc|\S+ malloc\.c:\d+: (sysmalloc|_int_)")
+_OTHER_MALLOC = re.compile(
+    r"(malloc|free|realloc)\(\): |Fatal glibc error: malloc|\S+ malloc\.c:\d+: (sysmalloc|_int_)"
+)
 _ASSERTION = re.compile(r"[^\n]*:\d+: .*Assertion .* failed\.\n", re.DOTALL)
 _LIBC = re.compile(r"libc(\.so|-\d)")
 MAX_MESSAGE = 1 << 16

@@ -8,6 +8,7 @@ from dumpscope.model.stacks import Cause, Crash, Frame, Trust
 from dumpscope.passes.stacks.aborts import abort_message, uncaught_exception
 from dumpscope.passes.stacks.images import Images
 from dumpscope.passes.stacks.state import State
+from dumpscope.passes.stacks.walk import DAMAGED, Walk
 
 NULL_PAGES = 64 << 10  # no system maps them
 BELOW_STACK_POINTER, LARGEST_FRAME = 64 << 10, 256 << 20
@@ -44,20 +45,23 @@ RAISING_FRAMES = 12
 
 
 def explain(
-    crash: Crash, thread: Thread | None, states: list[State], frames: list[Frame], images: Images, freed: Ranges | None
+    crash: Crash, thread: Thread | None, walk: Walk, frames: list[Frame], images: Images, freed: Ranges | None
 ) -> int:
     """Fills in the cause. Gives the position of the frame that faulted, which a signal handler may lie on top of."""
     if crash.sent_from_outside:
         crash.cause = Cause.SENT_FROM_OUTSIDE
         return 0
     cause = BY_NAME.get(crash.detail or "") or BY_NAME.get(crash.reason)
-    position = _interrupted_frame(crash, states, images)
-    state = states[position] if states else None
+    position = _interrupted_frame(crash, walk.frames, images)
+    state = walk.frames[position] if walk.frames else None
     if position and state and state.fault and (cause is None or _is_refused(state, images)):
         crash.address, crash.access, cause = hex_address(state.fault.address), state.fault.access, None
     elif cause in DELIBERATE:
         cause = _why_deliberate(crash, thread, frames[position : position + RAISING_FRAMES], images, freed) or cause
     crash.cause = cause or (_bad_access(crash, state, images, freed) if position or _is_fault(crash) else None)
+    is_last_sure_frame = all(each.trust is Trust.SCAN for each in walk.frames[position + 1 :])
+    if crash.cause == Cause.WILD_POINTER and walk.end == DAMAGED and is_last_sure_frame:
+        crash.cause = Cause.STACK_SMASHING  # the faulting function's own return address is overwritten
     return position
 
 
@@ -118,7 +122,6 @@ def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges
     if crash.access == "execute":
         return Cause.BAD_JUMP
     if address < NULL_PAGES:
-        # Old writers record a general protection fault as address 0, but give no means to tell.
         return Cause.NULL_POINTER
     if state and _overflows_stack(address, state.sp, images):
         return Cause.STACK_OVERFLOW

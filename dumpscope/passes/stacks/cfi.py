@@ -74,7 +74,8 @@ def row_at(entry: Entry, address: int, word: int) -> Row:
 
 
 def _run(cursor: Cursor, initial: Row, distance: int) -> Row:
-    row, remembered = initial.copy(), []
+    row = initial.copy()
+    remembered: list[Row] = []
     while cursor and distance >= 0:
         byte = cursor.integer(1)
         code, operand = (byte & 0xC0, byte & 0x3F) if byte & 0xC0 else (byte, None)

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from dumpscope.model.elf import AT_ENTRY
+from dumpscope.model.elf import AT_ENTRY, AT_PHDR
 from dumpscope.model.ranges import signed
 from dumpscope.model.stacks import Trust
 from dumpscope.passes.stacks.images import Images
@@ -32,7 +32,7 @@ class Heuristics:
         self.is_linux = os in ("linux", "android")
         self.has_frame_records = not (os == "windows" and arch is X86_64)  # there, rbp points anywhere in a frame
         self.records_are_the_rule = arch is ARM64 or not self.is_linux
-        self.can_return_to = cache(self._can_return_to)
+        self.can_return_to, self.follows_call = cache(self._can_return_to), cache(self._follows_call)
 
     def guess_caller(self, state: State, stack_top: int | None) -> State | None:
         by_record = self._by_frame_pointer(state)
@@ -46,7 +46,14 @@ class Heuristics:
             return self.scan(state, by_record.slot) or by_record
         return by_record
 
-    def follows_call(self, address: int) -> bool | None:
+    def ends_chain(self, state: State) -> bool:
+        """Whether the frame pointers that led here end as they do in a thread's first function."""
+        if state.trust is not Trust.FRAME_POINTER or not self.records_are_the_rule:
+            return False
+        fp, size = state.registers[self.arch.fp], 2 * self.arch.word
+        return self.memory.read(fp, size) == bytes(size) if fp else self.images.process.os != "windows"
+
+    def _follows_call(self, address: int) -> bool | None:
         """None where neither the dump nor a file has the code."""
         code = self.images.read(address - 7, 7)
         if len(code) < 7:
@@ -66,7 +73,8 @@ class Heuristics:
             return False
         if (verdict := self.follows_call(address)) is not None:
             return verdict
-        return address != self.images.process.auxv.get(AT_ENTRY) and self.names.function_start(address) != address
+        auxv = self.images.process.auxv  # it lies on the main thread's stack
+        return address not in (auxv.get(AT_ENTRY), auxv.get(AT_PHDR)) and self.names.function_start(address) != address
 
     def _is_return_address(self, address: int, slot: int) -> bool:
         if self.can_return_to(address):
@@ -87,7 +95,9 @@ class Heuristics:
         if row < len(captured) and 0 < int(captured.start[row]) - start < 4 * SCAN_BYTES:
             start = int(captured.start[row])  # an overflow leaves the stack pointer below the stack
         data = self.memory.read_some(start, min(SCAN_BYTES, end - start) if end and end >= start else SCAN_BYTES)
-        words = np.frombuffer(data, f"<u{word}", len(data) // word).astype(np.uint64) & np.uint64(self.arch.address_mask)
+        words = np.frombuffer(data, f"<u{word}", len(data) // word).astype(np.uint64) & np.uint64(
+            self.arch.address_mask
+        )
         for index in np.flatnonzero(self.images.spans.index(words.view(np.int64)) >= 0).tolist():
             yield start + index * word, int(words[index])
 

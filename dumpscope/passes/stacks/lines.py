@@ -5,6 +5,7 @@ import io
 import posixpath
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dumpscope.model.elf import parse_header
@@ -57,7 +58,8 @@ class DwarfLines:
         header = parse_header(self.file.read(0, 64))
         sections = named_sections(self.file.read, header) if header else {}
         cost = sum(
-            int(each["size"]) // (COMPRESSED_BYTES_PER_BYTE if each["flags"] & SHF_COMPRESSED else SECTION_BYTES_PER_BYTE)
+            int(each["size"])
+            // (COMPRESSED_BYTES_PER_BYTE if each["flags"] & SHF_COMPRESSED else SECTION_BYTES_PER_BYTE)
             for name, each in sections.items()
             if name.startswith(b".debug_")
         )
@@ -95,7 +97,7 @@ class DwarfLines:
         files = _file_names(program.header)
         states = [entry.state for entry in program.get_entries() if entry.state]
         rows, discarded = [], False
-        for position, (state, following) in enumerate(zip(states, states[1:], strict=False)):
+        for position, (state, following) in enumerate(pairwise(states)):
             if position == 0 or states[position - 1].end_sequence:
                 discarded = state.address == 0  # the linker leaves the lines of dropped functions there
             if not (discarded or state.end_sequence) and state.line and following.address > state.address:

@@ -49,7 +49,9 @@ def interrupted_state(sp: int, trust: Trust, arch: Architecture, memory: Address
     for layout in (each for each in LAYOUTS if each.arch is arch):
         names, address = layout.fields.split(), sp + layout.offset
         if data := memory.read(address, len(names) * arch.word):
-            fields = dict(zip(names, struct.unpack(f"<{len(names)}{'Q' if arch.word == 8 else 'I'}", data), strict=True))
+            fields = dict(
+                zip(names, struct.unpack(f"<{len(names)}{'Q' if arch.word == 8 else 'I'}", data), strict=True)
+            )
             if layout.is_genuine(fields, address):
                 return State(
                     fields["pc"], fields["sp"], arch.numbered(fields), trust, interrupted=True, fault=_fault(fields)

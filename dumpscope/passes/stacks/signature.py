@@ -8,23 +8,26 @@ SIGNATURE_FRAMES = 3
 MAX_SYSTEM_FRAMES = 24
 _SYSTEM_MODULE = re.compile(
     r"(libc|libm|libpthread|libstdc\+\+|libc\+\+(abi)?|libgcc_s|ld|ld-linux.*|ld-musl.*|linux-vdso|linux-gate)(\.so|-\d)"
-    r"|libsystem_|libc\+\+(abi|\.1)\.dylib|(ntdll|kernel32|kernelbase|ucrtbased?|msvc[rp]\w+|vcruntime\w+)\.dll",
+    r"|(lib)?dyld|libsystem_|libc\+\+(abi|\.1)\.dylib|(ntdll|kernel32|kernelbase|ucrtbased?|msvc[rp]\w+|vcruntime\w+)\.dll",
     re.IGNORECASE,
 )
 # The same, where it is linked into the program.
 _SYSTEM_FUNCTION = re.compile(
     r"_*(raise|gsignal|abort|pthread_kill\w*|libc_message\w*|malloc_printerr|_int_\w+|c?free|malloc|assert_fail\w*"
-    r"|fortify_fail|(stack_)?chk_fail\w*|cxa_(re)?throw)$|std::terminate|__cxxabiv1::|__gnu_cxx::__verbose"
+    r"|fortify_fail|(stack_)?chk_fail\w*|cxa_(re)?throw|start|libc_start\w+|start_thread|clone3?)$|std::terminate|__cxxabiv1::|__gnu_cxx::__verbose"
     r"|(std|core)::(panicking|sys|process::abort|rt::)|_*rust_(panic|start_panic|begin_unwind)"
 )
 
 
-def blamed_frame(frames: list[Frame], faulting: int) -> int | None:
+def blamed_frame(crash: Crash, frames: list[Frame], faulting: int) -> int | None:
     """The first frame from the fault outwards that is the program's own."""
-    for position, frame in enumerate(frames[faulting : faulting + MAX_SYSTEM_FRAMES], faulting):
-        if frame.module and not _SYSTEM_MODULE.match(frame.module) and not _SYSTEM_FUNCTION.match(frame.label):
-            return position
-    return faulting if frames else None
+    first = faulting + (crash.access == "execute" and faulting + 1 < len(frames))  # not the target of a bad jump
+    candidates = enumerate(frames[first : first + MAX_SYSTEM_FRAMES], first)
+    return next((position for position, frame in candidates if _is_own(frame)), first if frames else None)
+
+
+def _is_own(frame: Frame) -> bool:
+    return bool(frame.module and not _SYSTEM_MODULE.match(frame.module) and not _SYSTEM_FUNCTION.match(frame.label))
 
 
 def signature(crash: Crash, frames: list[Frame]) -> str:
@@ -36,7 +39,8 @@ def signature(crash: Crash, frames: list[Frame]) -> str:
         return f"{what}: {', '.join(sorted({_stable_label(frame) for frame in cycle})[:SIGNATURE_FRAMES])}"
     first, *callers = frames[crash.frame :]
     # A scan also finds what earlier calls left on the stack, and that differs between runs.
-    chosen = [first, *(frame for frame in callers if frame.trust != Trust.SCAN)][:SIGNATURE_FRAMES]
+    callers = [frame for frame in callers[:MAX_SYSTEM_FRAMES] if frame.trust != Trust.SCAN and _is_own(frame)]
+    chosen = [first, *callers][:SIGNATURE_FRAMES]
     return f"{what}: {' < '.join(map(_stable_label, chosen))}"
 
 

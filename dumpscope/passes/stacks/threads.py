@@ -12,7 +12,7 @@ from dumpscope.passes.stacks.images import Images
 from dumpscope.passes.stacks.names import Names
 from dumpscope.passes.stacks.signature import blamed_frame, signature
 from dumpscope.passes.stacks.state import State
-from dumpscope.passes.stacks.walk import walk_threads
+from dumpscope.passes.stacks.walk import Walk, walk_threads
 
 FRAMES_WITH_LINES = 64  # of each thread
 
@@ -22,17 +22,18 @@ def read_threads(process: Process, binaries: Binaries, freed: Ranges | None) -> 
     names, crash = Names(images, binaries), structs.replace(process.crash) if process.crash else None
     # The crashing thread goes first, so that it is not the one to find a budget spent.
     order = sorted(process.threads, key=lambda thread: not crash or thread.id != crash.thread)
-    namer, reports = _Namer(images, names), {}
+    namer = _Namer(images, names)
+    reports: dict[int, ThreadReport] = {}
     for thread, walk in zip(order, walk_threads(order, images, names), strict=True):
         crashed = crash is not None and crash.thread == thread.id and not reports
         with_lines = binaries.folder is not None or bool(crashed and crash and not crash.sent_from_outside)
         frames = [namer.frame(state, with_lines and at < FRAMES_WITH_LINES) for at, state in enumerate(walk.frames)]
         reports[id(thread)] = ThreadReport(thread.id, thread.name, frames, stack_end=walk.end)
         if crash and crashed:
-            crash.frame = blamed_frame(frames, explain(crash, thread, walk.frames, frames, images, freed))
+            crash.frame = blamed_frame(crash, frames, explain(crash, thread, walk, frames, images, freed))
             crash.signature = signature(crash, frames)
     if crash and crash.signature is None:  # the dump lacks its thread
-        explain(crash, None, [], [], images, freed)
+        explain(crash, None, Walk([], None), [], images, freed)
         crash.signature = signature(crash, [])
     return [reports[id(thread)] for thread in process.threads], crash
 

@@ -20,6 +20,7 @@ from dumpscope.passes.stacks.windows import FunctionTable, caller_by_prologues
 MAX_FRAMES = 1024  # once recursion is folded
 MAX_STEPS, MAX_STEPS_IN_ALL = 20_000, 500_000
 MAX_SIGNAL_FRAMES = 32
+MAX_UNCHECKED_GUESSES = 48  # with no code to check them against, more would be mostly noise
 COMPLETE, LOST, DAMAGED, LIMIT = "complete", "lost", "damaged", "limit"
 
 
@@ -59,18 +60,21 @@ class Walker:
 
     def walk(self, state: State, thread_pointer: int | None) -> Walk:
         """glibc keeps a thread's own record just above its stack, so `thread_pointer` ends a scan."""
-        stack, signal_frames, damaged = FoldingStack(state, self.arch, self.memory), 0, False
+        stack, damaged = FoldingStack(state, self.arch, self.memory), False
+        signal_frames, guesses = 0, set()
         for _ in range(min(MAX_STEPS, self.steps_left)):
             self.steps_left -= 1
             caller = self._by_table(state)
-            if caller is not None and self._is_end(caller, state):
+            if self._is_end(caller, state) if caller else self.heuristics.ends_chain(state):
                 return Walk(stack.frames, DAMAGED if damaged else COMPLETE)
             if caller is None:
                 caller = self.heuristics.guess_caller(state, thread_pointer)
             elif not self._is_plausible(caller, state):
                 damaged |= state.trust is not Trust.SCAN and self._knows_all_code
                 caller = self.heuristics.scan(state, thread_pointer)
-            if caller is None:
+            if caller and caller.trust is Trust.SCAN and self.heuristics.follows_call(caller.pc) is None:
+                guesses.add(caller.pc)
+            if caller is None or len(guesses) > MAX_UNCHECKED_GUESSES:
                 return Walk(stack.frames, DAMAGED if damaged else LOST)
             signal_frames += caller.interrupted
             if len(stack.frames) == MAX_FRAMES or signal_frames > MAX_SIGNAL_FRAMES:
