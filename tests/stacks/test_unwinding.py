@@ -133,7 +133,8 @@ def test_x86(workloads, scenario):
     ],
 )
 def test_arm64(workloads, tmp_path, flags, scenario, expected):
-    program = workloads.build("crashes.c", "-w", *flags, compiler="aarch64-linux-gnu-gcc")
+    # qemu leaves out an ELF header that shares its mapping with code.
+    program = workloads.build("crashes.c", "-w", "-Wl,-z,separate-code", *flags, compiler="aarch64-linux-gnu-gcc")
 
     def allow_guest_core():
         resource.setrlimit(resource.RLIMIT_CORE, (1 << 28, 1 << 28))

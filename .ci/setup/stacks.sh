@@ -1,0 +1,4 @@
+#!/bin/bash
+# eu-stack and addr2line are the truth for tests/stacks. glibc.sh installs the cross compilers and qemu.
+set -euo pipefail
+apt-get install -y -qq --no-install-recommends binutils elfutils g++
