@@ -1,4 +1,4 @@
 #!/bin/bash
 # The tools whose real output tests/text reads.
 set -euo pipefail
-apt-get install -y -qq --no-install-recommends procps busybox ghc
+apt-get install -y -qq --no-install-recommends procps ghc

@@ -4,6 +4,6 @@ import System.Mem (performMajorGC)
 main :: IO ()
 main = do
   let numbers = [1000 .. 2000999] :: [Int]
-  print (sum numbers)
+  print (length (filter even numbers))
   performMajorGC
   print (length numbers)

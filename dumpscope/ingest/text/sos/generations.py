@@ -1,5 +1,6 @@
 """The generations' bounds from eeheap -gc, and their sizes and free space from heapstat."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ _HEAP_COUNT = pattern(r"Number  of  GC  Heaps:\s*(\d{1,4})")
 _EEHEAP = pattern(
     rf"generation  (?P<generation>[012])(?::|  starts  at  (?:0x)?(?P<start>{HEX}))"
     r"|(?P<area>Small  object|Large  object|Pinned  object|Frozen  object|NonGC)  heap"
-    rf"|(?<!\w){HEX} +(?P<begin>{HEX})  (?P<end>{HEX})(?:  {HEX})?  0x[0-9a-fA-F]{{1,16}} ?\("
+    rf"|(?<!\w){HEX} +(?P<begin>{HEX})  (?P<end>{HEX})(?:  {HEX})?  0x[0-9a-fA-F]{{1,16}} ?\(",
+    re.IGNORECASE,
 )
-_AREAS = {"Small": "gen2", "Large": "loh", "Pinned": "poh", "Frozen": "frozen", "NonGC": "frozen"}
+_AREAS = {"small": "gen2", "large": "loh", "pinned": "poh", "frozen": "frozen", "nongc": "frozen"}
 _TOTAL = pattern(r"GC  (?:Allocated  )?Heap  Size:?\s*(?:Size:\s*)?0x([0-9a-fA-F]{1,16}) ?\(")
 _COMMITTED = pattern(r"GC  Committed  Heap  Size:\s*(?:Size:\s*)?0x([0-9a-fA-F]{1,16}) ?\(")
 _CELL = r"\d[\d,.]{0,20}"
@@ -63,7 +65,7 @@ def _spans(text: str, heap: DotnetHeap) -> tuple[list[Span], set[str]]:
             area, heap.layout = f"gen{match['generation']}", "regions"
             areas.add(area)  # it may have no region
         elif match["area"]:
-            area = _AREAS[match["area"].split()[0]]
+            area = _AREAS[match["area"].split()[0].lower()]
         elif area and (begin := int(match["begin"], 16)) <= (end := int(match["end"], 16)):
             young, middle = starts.get("0", -1), starts.get("1", -1)
             spans[begin] = [Span(begin, end, area)]
