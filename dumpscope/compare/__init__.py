@@ -54,7 +54,7 @@ def _compare_processes(old: ProcessReport, new: ProcessReport, warnings: list[st
         ledger=compare_ledgers(*ledgers) if ledgers else None,
         types=compare_types(old.heaps, new.heaps),
         regions=compare_regions(old, new, ledgers[0].basis) if ledgers else None,
-        heap_figures=compare_figures(old.heaps, new.heaps),
+        heap_figures=compare_figures(old, new),
         pid_before=old.pid,
         pid_after=new.pid,
     )

@@ -7,21 +7,28 @@ from typing import Any
 import msgspec
 
 from dumpscope.model.diff import FigureChange, TypeChange
-from dumpscope.model.report import Heaps
+from dumpscope.model.report import Heaps, ProcessReport
 
 COUNT_KEYS = ("count", "arenas", "pinned_handles")
 BYTE_KEYS = ("bytes", "resident", "largest", "allocated", "reserved", "max_residency", "total_in_use")
 
 
-def compare_figures(old: Heaps, new: Heaps) -> list[FigureChange]:
+def compare_figures(old: ProcessReport, new: ProcessReport) -> list[FigureChange]:
     """The sizes and counts that both sides know, sizes first, by the size of the change."""
-    before, after = (dict(_figures(msgspec.to_builtins(side), "")) for side in (old, new))
+    before, after = (dict(_figures(_summaries(side), "")) for side in (old, new))
     changes = [
         FigureChange(before[name], value, value - before[name], name, "count" if name.endswith(COUNT_KEYS) else "bytes")
         for name, value in after.items()
         if name in before
     ]
     return sorted(changes, key=lambda change: (change.unit != "bytes", -abs(change.delta or 0)))
+
+
+def _summaries(process: ProcessReport) -> dict[str, Any]:
+    return {
+        **msgspec.to_builtins(process.heaps),
+        **msgspec.to_builtins({"cuda": process.cuda, "commit": process.commit}),
+    }
 
 
 def _figures(value: Any, path: str) -> Iterator[tuple[str, int]]:

@@ -13,7 +13,7 @@ def ordered(regions: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
     table = regions.sort_values("start", kind="stable", ignore_index=True)
     start, length = numbers(table, "start").view(np.uint64), numbers(table, "size")
     end = start + length.view(np.uint64)
-    possible = (length > 0) & (length < 1 << 57) & (end > start) & (start >> 63 == end >> 63)
+    possible = (length > 0) & (length < 1 << 57) & (end > start) & ((end >> 62 == 0) | (start >> 62 == 3))
     reach = np.maximum.accumulate(np.where(possible, end, 0))
     possible[1:] &= start[1:] >= reach[:-1]
     if dropped := int(np.count_nonzero(~possible & (length != 0))):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from dumpscope.model.common import Gap
-from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.ranges import Array, Ranges, signed
 from dumpscope.model.regions import Kind
 
 Summary = TypeVar("Summary")
@@ -22,6 +22,7 @@ class Label(NamedTuple):
 
 
 LabelPath = tuple[Label, ...]
+Span = tuple[int, int, LabelPath]  # start, size, and where it belongs
 
 
 class Layer(IntEnum):
@@ -45,6 +46,15 @@ class Claims:
     @staticmethod
     def all_of(layer: Layer, ranges: Ranges, *path: Label) -> Claims:
         return Claims(layer, ranges, np.zeros(len(ranges), np.int8), [path])
+
+    @staticmethod
+    def of_spans(layer: Layer, spans: Iterable[Span]) -> Claims:
+        """For a few ranges, in any order."""
+        ordered = sorted((signed(start), size, path) for start, size, path in spans if size > 0)
+        numbered = {path: number for number, path in enumerate(dict.fromkeys(path for *_, path in ordered))}
+        start, size = (np.array([span[field] for span in ordered], np.int64) for field in (0, 1))
+        label = np.array([numbered[path] for *_, path in ordered], np.int32)
+        return Claims(layer, Ranges(start, start + size), label, list(numbered))
 
 
 @dataclass(frozen=True, eq=False)

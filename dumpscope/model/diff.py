@@ -53,7 +53,7 @@ class RegionChange(Struct, gc=False):
 
 
 class FigureChange(Change):
-    name: str = ""  # the figure's dotted path under `heaps`
+    name: str = ""  # the figure's dotted path under `heaps`, or under the process
     unit: Literal["bytes", "count"] = "bytes"
 
 

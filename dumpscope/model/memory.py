@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dumpscope.model.compiled import hot_loop
-from dumpscope.model.ranges import Array, Ranges, signed
+from dumpscope.model.ranges import LOW_63_BITS, Array, Ranges, signed
 from dumpscope.model.text import MIB
 
 Buffer = mmap.mmap | bytes
@@ -212,6 +212,7 @@ class AddressSpace:
 def _pieces(start: ArrayLike, size: ArrayLike, offset: ArrayLike, file_size: int) -> tuple[Ranges, Array]:
     """Clamps the pieces to the file, trims overlaps, and joins those that continue each other."""
     starts, sizes, offsets = (np.asarray(column, np.uint64).view(np.int64) for column in (start, size, offset))
+    starts = starts & LOW_63_BITS
     ends = starts + np.minimum(sizes, file_size - np.clip(offsets, 0, file_size))
     rows = np.flatnonzero((sizes > 0) & (offsets >= 0) & (ends > starts))
     if not len(rows):

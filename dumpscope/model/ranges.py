@@ -1,7 +1,7 @@
 """Sets of addresses, as sorted arrays.
 
 Address arrays are int64 everywhere outside the region table, because numpy and numba turn a mix of uint64 and int64
-into floats. The few addresses above 2**63 (the vsyscall page) are negative there, and sort first.
+into floats. The few mappings above 2**63 (the vsyscall page) lose their top bit there, and so still sort last.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+LOW_63_BITS = (1 << 63) - 1
 
 
 def signed(address: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dumpscope.model.errors import DumpscopeError
-from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.ranges import LOW_63_BITS, Array, Ranges
 
 MAX_REGIONS = 2_000_000
 
@@ -113,7 +113,7 @@ def total(regions: pd.DataFrame, column: str) -> int | None:
 
 def region_ranges(regions: pd.DataFrame) -> Ranges:
     """One range per row, in the table's order. Inputs that hold memory have sorted rows that do not overlap."""
-    start = numbers(regions, "start")
+    start = numbers(regions, "start") & LOW_63_BITS
     return Ranges(start, start + numbers(regions, "size"))
 
 

@@ -16,9 +16,11 @@ class Sample(NamedTuple):
 
 
 SAMPLES = {
+    "fragmentation": Sample("fragmentation.core.xz", "A Python loop whose freed memory malloc cannot return"),
     "crash": Sample("crash.core.xz", "A C program that wrote through a null pointer"),
     "proc": Sample("python.smaps.xz", "/proc files of a healthy Python process"),
-    "windows": Sample("windows.dmp.xz", "A full minidump of a Windows program"),
+    "windows": Sample("windows.dmp.xz", "A full minidump of a Windows program with a writable fatbin"),
+    "cuda": Sample("cuda.core.xz", "A program that copies GPU code into its heap"),
     "workers": Sample("workers.snapshot", "Forked workers that copy their parent's dataset"),
     "leak-before": Sample("leak-before.core.xz", "A Python service with a leaking cache, early on"),
     "leak-after": Sample("leak-after.core.xz", "The same process, later"),

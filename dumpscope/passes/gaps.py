@@ -37,9 +37,7 @@ def input_gaps(process: Process) -> Iterator[Gap]:
         elif process.totals.committed is None:
             yield Gap("Reserved regions, protections and the commit charge: it has no region list.", FULL_WINDOWS_DUMP)
         if not per_region:
-            yield Gap(
-                "Which regions are in RAM: no dump records that.", "Save the process's map from VMMap as CSV."
-            )
+            yield Gap("Which regions are in RAM: no dump records that.", "Save the process's map from VMMap as CSV.")
     elif process.os == "linux":
         if not holds_heaps(process):
             yield Gap("What is inside the heaps: used and free chunks, objects, leaks.", FULL_LINUX_CAPTURE)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from dumpscope.model.cuda import Fatbin
 from dumpscope.model.diff import NodeChange
 from dumpscope.model.ledger import LedgerNode
 from dumpscope.model.ranges import hex_address
@@ -71,6 +72,18 @@ def change_tiles(ledger: NodeChange, limit: int = MAX_TILES) -> Tile:
     measure(ledger)
     kept = _largest_nodes(ledger, lambda node: areas[id(node)], limit)
     return tile(ledger.name, [ledger])
+
+
+def fatbin_tiles(fatbins: list[Fatbin]) -> Tile:
+    def group(name: str, children: list[Tile]) -> Tile:
+        return {"name": name, "bytes": sum(child["bytes"] for child in children), "children": children}
+
+    def code(name: str, amount: int) -> Tile:
+        return {"name": name, "bytes": amount, "tone": "image-code" if name.startswith("sm_") else "image-data"}
+
+    known = [each for each in fatbins[:MAX_CHILDREN] if each.architectures]
+    modules = [group(each.module, [code(*pair) for pair in (each.architectures or {}).items()]) for each in known]
+    return group("Fatbins", modules) | {"tone": "image-code"}
 
 
 def _largest_nodes(root: Node, weight: Callable[[Node], int], limit: int) -> set[int]:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from dumpscope.model.diff import Diff, NodeChange
+from dumpscope.model.diff import Diff, LedgerChange, NodeChange
 from dumpscope.model.ledger import UNEXPLAINED, LedgerNode
 from dumpscope.model.report import Report, Source
 from dumpscope.model.text import counted, signed_size, size
 from dumpscope.model.totals import measure_name
+from dumpscope.model.triage import Triage
 
 FORMAT_NAMES = {"elf-core": "core", "minidump": "minidump", "proc": "/proc files", "text": "pasted text"}
 SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "ios": "iOS", "netbsd": "NetBSD"}
 HEAP_NAMES = {"glibc": "malloc", "cpython": "Python", "dotnet": ".NET", "torch": "GPU", "ghc": "GHC"}
+HEAP_NAMES |= {"cuda": "CUDA", "commit": "Modules' commit charge"}
 MAIN_SHARE = 0.7  # a child with this much of its parent speaks for it
 _CODE = re.compile(r"`([^`]+)`")
 
@@ -45,7 +47,7 @@ def origin(report: Report) -> list[str]:
 def figure_name(dotted_path: str) -> str:
     """A heap figure's name, from its keys in the JSON."""
     heap, *keys = dotted_path.removesuffix(".bytes").removesuffix("_bytes").replace("generations.", "").split(".")
-    return f"{HEAP_NAMES.get(heap, heap)}: {', '.join(keys).replace('_', ' ')}"
+    return f"{HEAP_NAMES.get(heap, heap)}: {', '.join(keys).replace('_', ' ')}".removesuffix(": ")
 
 
 def path_name(names: list[str]) -> str:
@@ -88,7 +90,15 @@ def _movement(node: NodeChange) -> int:
 
 
 def diff_headline(diff: Diff) -> str:
-    ledger = diff.ledger
+    """Committed memory includes read-only images, so the commit charge can move when it does not."""
+    charge = diff.processes[0].totals.get("commit_charge") if len(diff.processes) == 1 else None
+    if charge and charge.delta and diff.ledger and diff.ledger.basis == "committed":
+        verb = "grew" if charge.delta > 0 else "fell"
+        return f"The commit charge {verb} by {size(abs(charge.delta))}. {_ledger_headline(diff.ledger)}"
+    return _ledger_headline(diff.ledger)
+
+
+def _ledger_headline(ledger: LedgerChange | None) -> str:
     if ledger is None:
         return "The two inputs have no measure of memory in common."
     measure = measure_name(ledger.basis)
@@ -109,6 +119,16 @@ def diff_headline(diff: Diff) -> str:
         return sentence
     lead = "Most of it is in" if path[-1].delta / ledger.delta >= 0.5 else "The largest part is in"
     return f"{sentence} {lead} {path_name([each.name for each in path])} ({signed_size(path[-1].delta)})."
+
+
+def triage_headline(triage: Triage) -> str:
+    causes = [group for group in triage.groups if group.finding]
+    analyzed, explained = (sum(group.count for group in groups) for groups in (triage.groups, causes))
+    failed = f" {counted(len(triage.failed), 'file')} could not be analyzed." if triage.failed else ""
+    if not causes:
+        return f"No warning in {counted(analyzed, 'dump')}.{failed}"
+    verb = "explains" if len(causes) == 1 else "explain"
+    return f"{counted(len(causes), 'cause')} {verb} {explained:,} of {counted(analyzed, 'dump')}.{failed}"
 
 
 def diff_warnings(diff: Diff) -> list[str]:

@@ -10,7 +10,7 @@ wanted=()
 while [ "$1" != -- ]; do wanted+=("$1"); shift; done
 shift
 ulimit -f $((8 * 1024 * 1024))
-(cd "$out" && exec env -i PATH=/usr/bin:/bin PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1 TRUTH="$out/truth.json" "$@") &
+(cd "$out" && exec env -i HOME=/nonexistent PATH=/usr/bin:/bin PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1 TRUTH="$out/truth.json" "$@") &
 pid=$!
 disown
 trap 'kill -KILL $pid' EXIT

@@ -64,7 +64,7 @@ def _by_name(path: str) -> tuple[Kind, str | None] | None:
 
 def _label_kernel_pages(table: Classification, process: Process) -> None:
     vdso = table.holding([process.auxv.get(elf.AT_SYSINFO_EHDR)])
-    table.label(vdso | (table.start < 0), Kind.KERNEL)
+    table.label(vdso | (numbers(table.regions, "start") < 0), Kind.KERNEL)
     if process.arch == "arm":
         table.label(table.start == ARM_VECTORS, Kind.KERNEL)
     # A core does not name the vDSO's data pages, which lie just below it in one or two mappings.
