@@ -1,0 +1,145 @@
+"""Analyzes and renders damaged copies of our own dumps, under caps on time and memory.
+
+    python -m tests.fuzz.run COUNT [--first N] [--compiled] [FILE[:WEIGHT]...]
+
+With no FILE, the seeds are the samples and fresh dumps of the workloads. Case N is the same in every run on the same
+seeds. --compiled runs the hot loops through numba with its bounds checks on; otherwise Python checks the bounds.
+"""
+
+import argparse
+import faulthandler
+import io
+import json
+import lzma
+import os
+import random
+import resource
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+
+import dumpscope
+from dumpscope.model import compiled
+from dumpscope.model.atomic import atomic_file
+from dumpscope.render.csv import regions_csv
+from dumpscope.render.terminal import print_report
+from tests.fuzz.mutate import Mutator
+from tests.support.reports import assert_sums
+from tests.support.tools import run_cli, sample
+from tests.support.workloads import Workloads, stopped
+
+SECONDS_PER_CASE = 30
+MEMORY_CAP = 3 << 30
+
+
+def own_seeds(folder):
+    """(path, weight): small inputs get most of the cases, since they take least time."""
+    workloads = Workloads(folder)
+    caches, segv = workloads.glibc_heap("caches", cores="both"), workloads.glibc_heap("segv")
+    seeds = [(caches.kernel, 15), (caches.gcore, 8), (segv.kernel, 15), (caches.proc / "smaps", 10)]
+    seeds += [(workloads.glibc_heap(*scenario).kernel, 4) for scenario in (["mmapped"], ["split"], ["linked", 2000])]
+    seeds += [(workloads.windows("800", "crash").minidump, 15), (sample("workers.snapshot").with_suffix(""), 1)]
+    for name, weight in (("windows.dmp", 3), ("cuda.core", 1), ("leak-before.core", 1)):
+        (folder / name).write_bytes(lzma.decompress(sample(name).read_bytes()))
+        seeds.append((folder / name, weight))
+    (folder / "report.json").write_text(dumpscope.analyze(segv.kernel).to_json())
+    with stopped(workloads.build("glibc_heap.c"), "caches") as (pid, _):
+        run_cli("snapshot", pid, "--memory", "-o", folder / "snapshot", check=True)
+    return [*seeds, (folder / "report.json", 5), (folder / "snapshot", 6), (sample("crash.core"), 1)]
+
+
+def damage_member(path, generator, scratch):
+    """A zip's checksums would refuse all damage, so this damages one member and packs it again."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    name = generator.choice(list(members))
+    scratch.write_bytes(members[name])
+    with Mutator(scratch).damaged(generator):
+        members[name] = scratch.read_bytes()
+    with atomic_file(scratch) as file, zipfile.ZipFile(file, "w") as archive:
+        for each, content in members.items():
+            archive.writestr(each, content)
+    return scratch
+
+
+def exercise(path, generator):
+    try:
+        report = dumpscope.analyze(path, include_contents=generator.random() < 0.2)
+    except dumpscope.DumpscopeError:
+        return "refused"
+    text = report.to_json()
+    if path.suffix != ".json":  # a saved report is shown as it was saved
+        for process in json.loads(text)["processes"]:
+            if process["ledger"]:
+                assert_sums(process["ledger"])
+    if generator.random() < 0.25:
+        report.to_html()
+        regions_csv(report)
+        print_report(report, Console(file=io.StringIO()))
+        dumpscope.diff(report, report).to_html()
+    return "reported"
+
+
+def time_is_up(*_):
+    raise TimeoutError
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("count", type=int)
+    parser.add_argument("seeds", nargs="*")
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--compiled", action="store_true")
+    arguments = parser.parse_intermixed_args()
+    folder = Path(tempfile.mkdtemp(prefix="dumpscope-fuzz-"))
+    os.environ["DUMPSCOPE_DEBUG"] = "1"
+    if arguments.compiled:
+        os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "numba"))
+        compiled.COMPILE_ABOVE_STEPS = 0
+    given = [(Path(path), float(weight or 1)) for path, _, weight in (each.partition(":") for each in arguments.seeds)]
+    seeds = given or own_seeds(folder)
+    copies = [Path(shutil.copyfile(path, folder / f"{number}-{path.name}")) for number, (path, _) in enumerate(seeds)]
+    mutators = list(map(Mutator, copies))
+    for path in copies:
+        dumpscope.analyze(path)  # so that compiling is not timed
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    signal.signal(signal.SIGALRM, time_is_up)
+    faulthandler.enable()
+    warnings.simplefilter("error")
+
+    outcomes, faults = Counter(), Counter()
+    for case in range(arguments.first, arguments.first + arguments.count):
+        generator = random.Random(case)
+        (mutator,) = generator.choices(mutators, [weight for _, weight in seeds])
+        signal.alarm(SECONDS_PER_CASE)
+        faulthandler.dump_traceback_later(4 * SECONDS_PER_CASE, exit=True)  # compiled code never sees the alarm
+        repack = mutator.original.startswith(b"PK") and generator.random() < 0.8
+        path = damage_member(mutator.path, generator, folder / "repacked") if repack else mutator.path
+        with mutator.damaged(generator):
+            try:
+                outcomes[exercise(path, generator)] += 1
+            except Exception as error:
+                ours = [
+                    each for each in traceback.extract_tb(error.__traceback__) if "site-packages" not in each.filename
+                ]
+                place = f"{type(error).__name__} at {ours[-1].filename}:{ours[-1].lineno}"
+                faults[place] += 1
+                if faults[place] == 1:
+                    kept = shutil.copyfile(path, folder / f"fault-{case}{path.suffix}")
+                    print(f"{place}: {str(error)[:120]!r}, from {mutator.path.name}, kept as {kept}", flush=True)
+    print(f"{arguments.count:,} cases: {dict(outcomes)}, {faults.total()} faults of {len(faults)} kinds")
+    if not faults:
+        shutil.rmtree(folder)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
