@@ -6,8 +6,9 @@ from pathlib import Path
 from dumpscope.model.diff import Diff
 from dumpscope.model.report import Report
 from dumpscope.model.serialize import json_schema
+from dumpscope.model.triage import Triage
 
-SCHEMAS = {"report": Report, "diff": Diff}
+SCHEMAS = {"report": Report, "diff": Diff, "triage": Triage}
 
 if __name__ == "__main__":
     for name, kind in SCHEMAS.items():

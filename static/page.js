@@ -33,5 +33,8 @@ document.getElementById("copy-summary")?.addEventListener("click", async ({ curr
   }
 });
 
-for (const target of document.querySelectorAll(".treemap")) whenShown(target, () => startTreemap(target));
+for (const target of document.querySelectorAll(".treemap")) {
+  if (window.Plotly) whenShown(target, () => startTreemap(target));
+  else target.hidden = true; // a triage report that was moved away from its copy of the library
+}
 for (const root of document.querySelectorAll(".region-table")) whenShown(root, () => startRegionTable(root));

@@ -1,18 +1,20 @@
 """The `dumpscope` command. Each subcommand imports its work only when it runs, so that --help is instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from dumpscope.cli import analyze, demo, diff, serve, snapshot
+from dumpscope.cli import analyze, demo, diff, serve, snapshot, triage
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.text import printable
 from dumpscope.model.version import VERSION
 
-COMMANDS = (analyze, diff, snapshot, serve, demo)
+COMMANDS = (analyze, diff, snapshot, serve, triage, demo)
 EXIT_UNUSABLE, EXIT_INTERRUPTED, EXIT_PIPE_CLOSED = 2, 130, 141
 
 
@@ -37,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Nothing here multiplies matrices, and starting BLAS threads slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if argv is None and arguments.run in (analyze.run, diff.run):
+        # One analysis makes few cycles, and collecting among numba's and pandas' objects takes a fifth of its time.
+        gc.disable()
+        atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -13,10 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        FOLDER.mkdir(exist_ok=True)
-    except OSError as error:
-        raise outputs.cannot_write(FOLDER, error) from None
+    outputs.make_folder(FOLDER)
     for name in (*SAMPLES, "diff"):
         outputs.check_destination(FOLDER / f"{name}.html", "html")
 

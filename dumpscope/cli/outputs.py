@@ -93,6 +93,13 @@ def _check_replaceable(path: Path, kind: str, inputs: Sequence[str]) -> None:
         )
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
 def write_outputs(paths: Mapping[str, str], renderers: Mapping[str, Callable[[], bytes]]) -> None:
     for kind, path in paths.items():
         if path == STANDARD_OUTPUT:

@@ -6,6 +6,7 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import msgspec
@@ -86,6 +87,7 @@ def _environment() -> jinja2.Environment:
         percent=lambda part, whole: UNKNOWN if part is None or whole is None else text.percent(part, whole),
         counted=text.counted,
         file_name=text.file_name,
+        quote=quote,
         prose=_prose,
         measure_name=measure_name,
         measure_meaning=measure_meaning,

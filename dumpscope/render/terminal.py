@@ -9,10 +9,12 @@ from dumpscope.model.diff import Diff
 from dumpscope.model.report import Finding, Report
 from dumpscope.model.text import counted, percent, printable, signed_size, size
 from dumpscope.model.totals import measure_meaning, measure_name
+from dumpscope.model.triage import Triage
 from dumpscope.render import words
 
 SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 MAX_FINDINGS, MAX_WARNINGS, MAX_EVIDENCE, LEDGER_ROWS = 4, 3, 4, 7
+MAX_CAUSES = 12
 MAX_WIDTH, BAR_WIDTH = 110, 16
 
 
@@ -65,6 +67,17 @@ def print_diff(diff: Diff, console: Console) -> None:
     for label, findings in (("Appeared", diff.findings_appeared), ("Went away", diff.findings_gone)):
         for finding in findings[:MAX_FINDINGS]:
             console.print(Text.assemble((f"{label}: ", "bold"), prose(finding.title)))
+
+
+def print_triage(triage: Triage, console: Console) -> None:
+    console.print(Text(words.triage_headline(triage), "bold"))
+    table = _table("right", "right")
+    for group in triage.groups[:MAX_CAUSES]:
+        example = group.dumps[0].finding
+        cause = prose(example.title) + Text(f" [{printable(example.id)}]", "dim") if example else Text("No warning")
+        table.add_row(f"{group.count:,}", size(group.bytes) if group.bytes else "", cause)
+    console.print(table)
+    _print_warnings([dump.error or "" for dump in triage.failed], console)
 
 
 def _print_warnings(warnings: list[str], console: Console) -> None:

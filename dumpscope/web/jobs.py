@@ -1,23 +1,19 @@
 """The queue of analyses. Each runs in a child process, so that whatever happens to it costs that job alone."""
 
-import os
 import queue
 import sqlite3
 import subprocess
-import sys
 import threading
-import time
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
+from dumpscope.children import cause_of_death, killed_after, start_child
 from dumpscope.web.store import Entry, Store
 from dumpscope.web.worker import Message
 
 WORKERS = 2
 MAX_WAITING = 32
-PACKAGE_PARENT = Path(__file__).resolve().parents[2]
 
 
 class Jobs:
@@ -79,37 +75,17 @@ class Jobs:
                 self.store.fail(entry_id, last.error)
 
     def _spawn(self, entry: Entry) -> subprocess.Popen[bytes]:
-        files = (self.store.dumps / entry.id, self.store.incoming / entry.id)
-        settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1", "TMPDIR": str(self.store.incoming.resolve())}
-        return subprocess.Popen(
-            [sys.executable, "-m", "dumpscope.web.worker", *(str(file.resolve()) for file in files), entry.name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=PACKAGE_PARENT,  # -m imports from here, and not from wherever the user started the server
-            env=os.environ | settings,
-            start_new_session=True,  # Ctrl-C is for the server, which then ends its children
+        dump, incoming = (self.store.dumps / entry.id).resolve(), self.store.incoming.resolve()
+        return start_child(
+            "dumpscope.web.worker", str(dump), str(incoming / entry.id), entry.name, TMPDIR=str(incoming)
         )
 
     def _follow(self, entry_id: str, child: subprocess.Popen[bytes]) -> Message:
         """The child's last word: a summary or an error."""
-        last, started = Message(), time.monotonic()
-        deadline = threading.Timer(self.time_limit, child.kill)
-        deadline.daemon = True
-        deadline.start()
-        with child:
+        last = Message()
+        with killed_after(self.time_limit, child) as expired, child:
             for line in child.stdout or ():
                 with suppress(msgspec.DecodeError):  # a line cut off by the child's death
                     last = self.progress[entry_id] = msgspec.json.decode(line, type=Message)
             child.wait()
-        deadline.cancel()
-        if last.summary or last.error:
-            return last
-        if time.monotonic() - started >= self.time_limit:
-            cause = (
-                f"took more than {self.time_limit:g} s and was stopped. Start the server with a larger --time-limit."
-            )
-        elif child.returncode < 0:
-            cause = f"was killed by signal {-child.returncode}, perhaps for lack of memory. Try dumpscope analyze."
-        else:
-            cause = "failed on an error of its own, which is on the server's terminal. Please report it."
-        return Message(error=f"The analysis {cause}")
+        return last if last.summary or last.error else Message(error=cause_of_death(child, expired, self.time_limit))

@@ -44,6 +44,12 @@ def process_state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+def child_pids(pid):
+    need_linux()
+    listing = subprocess.run([need_program("pgrep"), "-P", str(pid)], capture_output=True)
+    return list(map(int, listing.stdout.split()))
+
+
 @contextmanager
 def stopped(*command):
     """A live workload that has written its truth and stopped itself: (pid, truth)."""
@@ -121,7 +127,14 @@ class Workloads:
             folder.mkdir(exist_ok=True)
             compiler = need_program("x86_64-w64-mingw32-gcc")
             subprocess.run([compiler, "-O1", WORKLOADS / "windows/memory.c", "-o", folder / "memory.exe"], check=True)
-            command = ["bash", WORKLOADS / "windows/wine.sh", "memory.exe", "windows.dmp", dump_type, *arguments]
+            command = [
+                "bash",
+                WORKLOADS / "windows/wine.sh",
+                "memory.exe",
+                "windows.dmp",
+                dump_type,
+                *map(str, arguments),
+            ]
             with (folder / "truth.json").open("w") as truth:
                 subprocess.run(command, cwd=folder, stdout=truth, check=True)
             self.runs[key] = Run(folder)

@@ -12,7 +12,8 @@ from dumpscope.web.gate import Gate
 from dumpscope.web.jobs import MAX_WAITING, Jobs
 from dumpscope.web.store import Store
 from tests.support.server import FORM_TYPE, Server, form_start, wait_until
-from tests.support.tools import need_linux, run_cli, sample
+from tests.support.tools import run_cli, sample
+from tests.support.workloads import child_pids
 
 SMAPS = lzma.decompress(sample("python.smaps").read_bytes())
 SLOW = sample("leak-after.core").read_bytes()
@@ -22,15 +23,6 @@ SLOW = sample("leak-after.core").read_bytes()
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("data"), "--max-upload", "100000") as running:
         yield running
-
-
-def children(server):
-    need_linux()
-    return [
-        int(pid)
-        for task in Path(f"/proc/{server.process.pid}/task").iterdir()
-        for pid in (task / "children").read_text().split()
-    ]
 
 
 def announce_upload(server, length):
@@ -85,7 +77,7 @@ def test_impossible_upload_is_refused_before_its_body(server, length, status, ca
 
 def test_analysis_that_dies_fails_alone(server):
     entry = server.upload(SLOW)
-    os.kill(wait_until(lambda: children(server))[0], signal.SIGKILL)
+    os.kill(wait_until(lambda: child_pids(server.process.pid))[0], signal.SIGKILL)
     assert "killed" in server.outcome(entry)["error"]
     assert server.outcome(server.upload(SMAPS))["status"] == "done"
 
@@ -106,7 +98,7 @@ def test_restart_after_kill_keeps_reports_and_leaves_nothing_else(tmp_path):
         half_sent = announce_upload(server, 1 << 28)
         half_sent.send(form_start("big") + bytes(4 << 20))
         running = server.upload(SLOW)
-        (child,) = wait_until(lambda: children(server))
+        (child,) = wait_until(lambda: child_pids(server.process.pid))
         server.process.kill()
     status = Path(f"/proc/{child}/status")
     wait_until(lambda: not status.exists() or "zombie" in status.read_text())

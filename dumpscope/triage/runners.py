@@ -1,0 +1,64 @@
+"""Runs tasks on local processes or on a Dask cluster. Both call `run_task`."""
+
+import subprocess
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+
+import msgspec
+
+from dumpscope.children import cause_of_death, killed_after, start_child
+from dumpscope.model.errors import DumpscopeError
+from dumpscope.model.triage import TriagedDump
+from dumpscope.triage.task import Task
+
+CONNECT_SECONDS = 10
+
+# Each thread keeps one child, since starting it takes longer than analyzing a small dump.
+_children: dict[int, subprocess.Popen[bytes]] = {}
+
+
+def run_task(task: Task) -> TriagedDump:
+    child = _children.get(threading.get_ident())
+    if child is None or child.poll() is not None:
+        child = _children[threading.get_ident()] = start_child("dumpscope.triage.worker")
+    assert child.stdin and child.stdout
+    with killed_after(task.time_limit, child) as expired, suppress(OSError, msgspec.DecodeError):
+        child.stdin.write(msgspec.json.encode(task) + b"\n")
+        child.stdin.flush()
+        return msgspec.json.decode(child.stdout.readline(), type=TriagedDump)
+    child.wait()
+    return task.failure(cause_of_death(child, expired, task.time_limit))
+
+
+def run_locally(tasks: list[Task], jobs: int) -> Iterator[TriagedDump]:
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        yield from (future.result() for future in as_completed([pool.submit(run_task, task) for task in tasks]))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for child in list(_children.values()):
+            child.terminate()
+        pool.shutdown()
+        while _children:
+            with suppress(OSError):
+                _children.popitem()[1].communicate()
+
+
+def run_on_cluster(tasks: list[Task], address: str) -> Iterator[TriagedDump]:
+    try:
+        import distributed
+    except ImportError:
+        raise DumpscopeError("--scheduler needs Dask. Install dumpscope with its cluster extra: .[cluster]") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError):
+        raise DumpscopeError(f"no Dask scheduler answers at {address}. Check the address.") from None
+    with client:
+        pending = {client.submit(run_task, task, pure=False): task for task in tasks}
+        for future in distributed.as_completed(pending):
+            try:
+                yield future.result()
+            except Exception as error:  # whatever befell a worker, such as its death or a missing dumpscope
+                yield pending[future].failure(f"The cluster could not analyze it ({type(error).__name__}).")
