@@ -60,7 +60,7 @@ function drawTreemap(target, tiles) {
     branchvalues: "total",
     hoverinfo: "text",
     textinfo: "label+text",
-    maxdepth: 6,
+    maxdepth: 7,
     textfont: { color: inks, family, size: 13 },
     outsidetextfont: { color: cssColor(color("--ink")) },
     tiling: { pad: 2 },

@@ -10,6 +10,7 @@ import zlib
 import msgspec
 
 from dumpscope.ingest.files import InputFile, decode
+from dumpscope.model.diff import Diff
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.report import SCHEMA, Report
 from dumpscope.model.serialize import from_json
@@ -17,7 +18,8 @@ from dumpscope.model.text import GIB, clean_name, size
 
 MAX_BYTES = 1 * GIB
 _PAYLOAD = re.compile(r"""<script[^<>]{0,200}\bid=["']?dumpscope-report\b[^<>]{0,200}>([A-Za-z0-9+/=\s]*)<""")
-_JSON_START = re.compile(r'\s*\{\s*"(?:schema|source|findings|machine|group|processes|before|after)"')
+_KEYS = "|".join(Report.__struct_fields__ + Diff.__struct_fields__)  # any may come first, once a tool has sorted them
+_JSON_START = re.compile(rf'\s*\{{\s*"(?:{_KEYS})"')
 _NOT_A_DIFF = "it is a comparison, not a report. Give one of the two reports or dumps that it compares."
 
 

@@ -1,5 +1,6 @@
 """Sizes and names as people read them."""
 
+import math
 import re
 
 KIB = 1 << 10
@@ -41,7 +42,7 @@ def size(count: float) -> str:
         if value < KIB - 0.5 or unit == "EiB":
             break
     decimals = 2 if value < 9.995 else 1 if value < 99.95 else 0
-    return f"{sign}{value:.{decimals}f} {unit}"
+    return f"{sign}{math.nextafter(value, math.inf):.{decimals}f} {unit}"  # halves round up, as on the page
 
 
 def signed_size(count: int) -> str:

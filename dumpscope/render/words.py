@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from dumpscope.model.diff import Diff, LedgerChange, NodeChange
 from dumpscope.model.ledger import UNEXPLAINED, LedgerNode
@@ -11,10 +12,13 @@ from dumpscope.model.totals import measure_name
 from dumpscope.model.triage import Triage
 
 FORMAT_NAMES = {"elf-core": "core", "minidump": "minidump", "proc": "/proc files", "text": "pasted text"}
+WRITER_NAMES = {"kernel": "the kernel"}
 SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "ios": "iOS", "netbsd": "NetBSD"}
 HEAP_NAMES = {"glibc": "malloc", "cpython": "Python", "dotnet": ".NET", "torch": "GPU", "ghc": "GHC"}
 HEAP_NAMES |= {"cuda": "CUDA", "commit": "Modules' commit charge"}
+PATH_SEPARATOR = " › "
 MAIN_SHARE = 0.7  # a child with this much of its parent speaks for it
+Row = TypeVar("Row", bound=tuple[Any, int])
 _CODE = re.compile(r"`([^`]+)`")
 
 
@@ -30,7 +34,7 @@ def title(report: Report) -> str:
 
 def input_kind(source: Source) -> str:
     kind = FORMAT_NAMES.get(source.format, source.format.replace("-", " "))
-    return f"{source.writer} {kind}" if source.writer else kind
+    return f"{kind} written by {WRITER_NAMES.get(source.writer, source.writer)}" if source.writer else kind
 
 
 def origin(report: Report) -> list[str]:
@@ -51,7 +55,7 @@ def figure_name(dotted_path: str) -> str:
 
 
 def path_name(names: list[str]) -> str:
-    return " › ".join(names)
+    return PATH_SEPARATOR.join(names)
 
 
 def largest_parts(ledger: LedgerNode, limit: int) -> list[tuple[list[str], str, int]]:
@@ -62,7 +66,7 @@ def largest_parts(ledger: LedgerNode, limit: int) -> list[tuple[list[str], str, 
         rows.remove((path, amount))
         rows += [([*path, child], child.bytes) for child in path[-1].children]
     rows.sort(key=lambda row: -row[1])
-    shown = rows if len(rows) <= limit else rows[: limit - 1]
+    shown = _worth_a_row(rows, limit, ledger.bytes)
     parts = [([node.id for node in path], path_name([node.name for node in path]), amount) for path, amount in shown]
     if rest := rows[len(shown) :]:
         parts.append(([], "Everything else", sum(amount for _, amount in rest)))
@@ -78,11 +82,17 @@ def largest_changes(ledger: NodeChange, limit: int) -> list[tuple[str, int]]:
         rows.remove((path, delta))
         rows += [([*path, child], child.delta) for child in path[-1].children]
     rows = sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1]))
-    shown = rows if len(rows) <= limit else rows[: limit - 1]
+    shown = _worth_a_row(rows, limit, scale)
     changes = [(path_name([node.name for node in path]), delta) for path, delta in shown]
     if rest := ledger.delta - sum(delta for _, delta in shown):
         changes.append(("Everything else" if shown else "Not broken down", rest))
     return changes
+
+
+def _worth_a_row(rows: list[Row], limit: int, whole: int) -> list[Row]:
+    """Of rows sorted by size. The others are folded into one, unless there is only one."""
+    shown = [row for row in rows[: limit - 1] if abs(row[1]) >= whole / 200]
+    return rows if len(rows) == len(shown) + 1 else shown
 
 
 def _movement(node: NodeChange) -> int:
@@ -118,7 +128,9 @@ def _ledger_headline(ledger: LedgerChange | None) -> str:
     if not path:
         return sentence
     lead = "Most of it is in" if path[-1].delta / ledger.delta >= 0.5 else "The largest part is in"
-    return f"{sentence} {lead} {path_name([each.name for each in path])} ({signed_size(path[-1].delta)})."
+    names = [each.name for each in path]
+    place = path_name(names if len(names) <= 4 else [names[0], "…", *names[-2:]])
+    return f"{sentence} {lead} {place}: {signed_size(path[-1].delta)}."
 
 
 def triage_headline(triage: Triage) -> str:
