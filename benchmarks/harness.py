@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tests.support.workloads import Workloads
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 DUMPSCOPE = (sys.executable, "-m", "dumpscope")
 
 

@@ -2,7 +2,7 @@
 
 from dumpscope.model.diff import LedgerChange, NodeChange
 from dumpscope.model.ledger import UNEXPLAINED, Ledger, LedgerNode
-from dumpscope.model.regions import measure_column
+from dumpscope.model.regions import MEASURES, measure_column
 from dumpscope.model.report import ProcessReport
 from dumpscope.model.sweep import ledger_of_regions
 from dumpscope.model.totals import BASES, measure_name
@@ -17,7 +17,7 @@ def comparable_ledgers(old: ProcessReport, new: ProcessReport, warnings: list[st
     basis = old.ledger.basis
     if basis != new.ledger.basis:
         differ = f"The inputs measure different things ({measure_name(basis)} and {measure_name(new.ledger.basis)})"
-        common = next((each for each in BASES if _has_rows(old, each) and _has_rows(new, each)), None)
+        common = next((each for each in BASES if has_rows(old, each) and has_rows(new, each)), None)
         if common is None:
             warnings.append(f"{differ}, so their memory cannot be compared. Capture both in the same way.")
             return None
@@ -26,18 +26,17 @@ def comparable_ledgers(old: ProcessReport, new: ProcessReport, warnings: list[st
             "Capture both in the same way for a closer answer."
         )
         return ledger_of_regions(old.regions, common), ledger_of_regions(new.regions, common)
-    if _has_rows(old, basis) != _has_rows(new, basis):
+    if has_rows(old, basis) != has_rows(new, basis):
         warnings.append("Only one of the inputs lists its regions, so only the totals are compared.")
         return _total_only(old.ledger), _total_only(new.ledger)
-    if bool(old.totals.captured) != bool(new.totals.captured) and _has_rows(old, basis):
+    if bool(old.totals.captured) != bool(new.totals.captured) and has_rows(old, basis):
         warnings.append("Only one of the inputs holds memory, so they are compared by region, not inside the heaps.")
         return ledger_of_regions(old.regions, basis), ledger_of_regions(new.regions, basis)
     return old.ledger, new.ledger
 
 
-def _has_rows(process: ProcessReport, basis: str) -> bool:
-    column = measure_column(basis)
-    return column in process.regions and bool(process.regions[column].notna().any())
+def has_rows(process: ProcessReport, basis: str) -> bool:
+    return basis in (*MEASURES, "virtual") and bool(process.regions[measure_column(basis)].notna().any())
 
 
 def _total_only(ledger: Ledger) -> Ledger:

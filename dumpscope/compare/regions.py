@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from dumpscope.compare.ledgers import has_rows
 from dumpscope.compare.pairing import same_run
 from dumpscope.model.diff import RegionChange, Status
 from dumpscope.model.ranges import hex_address
@@ -22,7 +23,7 @@ class _Row(NamedTuple):
 def compare_regions(old: ProcessReport, new: ProcessReport, basis: str) -> list[RegionChange] | None:
     """Largest change first."""
     column = measure_column(basis)
-    if not all(column in side.regions and side.regions[column].notna().any() for side in (old, new)):
+    if not all(has_rows(side, basis) for side in (old, new)):
         return None
     match = _by_address if same_run(old, new) else _by_identity
     return sorted(match(_rows(old, column), _rows(new, column)), key=lambda change: -abs(change.delta))

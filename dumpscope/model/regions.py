@@ -98,7 +98,7 @@ def _nullable(values: Any, count: int, dtype: str) -> Any:
 
 
 def measure_column(measure: str | None) -> str:
-    return "size" if measure in (None, "virtual") else str(measure)
+    return measure if measure in MEASURES else "size"
 
 
 def numbers(regions: pd.DataFrame, column: str) -> Array:

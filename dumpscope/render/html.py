@@ -3,6 +3,7 @@
 import base64
 import gzip
 import importlib.util
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -67,14 +68,22 @@ def _payload(document: msgspec.Struct) -> str:
 
 
 def _largest_regions(regions: pd.DataFrame, basis: str | None, count: int) -> list[Region]:
-    column = measure_column(basis) if measure_column(basis) in regions else "size"
-    return region_rows(regions.sort_values([column, "size"], ascending=False).head(count))
+    return region_rows(regions.sort_values([measure_column(basis), "size"], ascending=False).head(count))
+
+
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Kept beside Python's own compiled files, since compiling the templates takes longer than a small analysis."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):  # a read-only installation
+            super().dump_bytecode(bucket)
 
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(resource_folder("templates")),
+        bytecode_cache=_CompiledTemplates(str(Path(__file__).with_name("__pycache__"))),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from dumpscope.ingest.linux_modules import modules_from_regions
-from dumpscope.ingest.proc.parse import Mappings, Status, measures
+from dumpscope.ingest.proc.parse import Mappings, Status, measures, parse_mappings, parse_status
 from dumpscope.model.claims import Label
 from dumpscope.model.dump import Process
 from dumpscope.model.ledger import Part, kind_label
@@ -20,6 +20,16 @@ _ARCH_BY_PATH = {
     "x86": re.compile(r"ld-musl-i386|/i386-linux-gnu/ld-|/lib32/ld-linux\.so\.2"),
     "arm": re.compile(r"ld-linux-armhf|ld-musl-arm|/arm-linux-gnueabi(hf)?/ld-"),
 }
+
+
+def process_from_files(texts: dict[str, str], warnings: list[str]) -> Process | None:
+    """From the texts of one process's files, by file name."""
+    mappings = parse_mappings(texts.get("smaps") or texts.get("maps", ""))
+    mappings.rollups = parse_mappings(texts.get("smaps_rollup", "")).rollups
+    status = parse_status(texts.get("status", ""))
+    if not (len(mappings.regions) or mappings.rollups or status.figures):
+        return None
+    return proc_process(mappings, status, warnings)
 
 
 def proc_process(mappings: Mappings, status: Status | None, warnings: list[str]) -> Process:

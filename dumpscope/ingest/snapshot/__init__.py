@@ -10,9 +10,8 @@ from typing import IO, TypeVar
 import msgspec
 
 from dumpscope.ingest.files import decode
-from dumpscope.ingest.proc import FORMAT as PROC_FORMAT
-from dumpscope.ingest.proc import process_from_files
 from dumpscope.ingest.proc.parse import figures
+from dumpscope.ingest.proc.process import process_from_files
 from dumpscope.ingest.snapshot.pages import add_pages
 from dumpscope.model import snapshot as layout
 from dumpscope.model.dump import Dump, Process
@@ -20,7 +19,6 @@ from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.machine import Machine
 from dumpscope.model.text import GIB, clean_name, size
 
-FORMAT = "snapshot"
 MAX_PROCESSES = 5000
 MAX_MEMBERS = 100 * MAX_PROCESSES
 MAX_TEXT_BYTES = 2 * GIB  # of all the processes together
@@ -69,7 +67,7 @@ class _Texts:
 def read_members(members: Members, container: str) -> Dump:
     texts = _Texts(members)
     manifest = _manifest(texts) if layout.VERSION_MEMBER in members else None
-    dump = Dump(FORMAT if manifest else PROC_FORMAT, [], warnings=list(manifest.warnings) if manifest else [])
+    dump = Dump("snapshot" if manifest else "proc", [], warnings=list(manifest.warnings) if manifest else [])
     folders = _process_folders(members)
     if not folders:
         raise DumpscopeError(
