@@ -156,8 +156,8 @@ def _handler_frames(crash: Crash, thread: ThreadReport) -> int:
 
 
 def _whereabouts(process: ProcessReport, crash: Crash, address: int) -> str:
-    if crash.cause == Cause.USE_AFTER_FREE:
-        return ", inside a chunk that malloc has had back"
+    if crash.freed == crash.address:
+        return ", inside a freed chunk"
     row = region_ranges(process.regions).row_of(address)
     if row is None:
         return ", where nothing is mapped" if crash.detail == "SEGV_MAPERR" else ""
@@ -187,6 +187,8 @@ def _python_stack(thread: ThreadReport) -> str | None:
 def _detail(process: ProcessReport, crash: Crash, thread: ThreadReport) -> str | None:
     if crash.message:
         return f"glibc said: {_code(crash.message)}."
+    if crash.freed and crash.freed != crash.address:
+        return f"The bad pointer was read from {crash.freed}, inside a freed chunk."
     if crash.cause == Cause.OUT_OF_MEMORY:
         thrown = f"{_code(crash.exception)} was thrown. " if crash.exception else ""
         used = f"The process had {size(process.ledger.bytes)} ({process.ledger.basis})." if process.ledger else ""

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from dumpscope.model.text import clean_name
+from dumpscope.model.text import MAX_NAME_LENGTH, clean_name
 
 MAX_MANGLED_LENGTH = 2048
 MAX_EXPANSION = 1 << 16
@@ -29,7 +29,9 @@ def demangle(symbol: str) -> str:
         text = pycxxfilt.demangle(symbol) or symbol
     except ValueError:
         text = symbol
-    return clean_name(_unescape_rust(text) if _RUST_HASH.search(text) else text)
+    text = _unescape_rust(text) if _RUST_HASH.search(text) else text
+    # Cutting a long one could leave only its return type.
+    return clean_name(short_name(text[:MAX_EXPANSION]) if len(text) > MAX_NAME_LENGTH else text)
 
 
 def short_name(function: str) -> str:

@@ -94,4 +94,5 @@ class Crash(Struct):
     signature: str | None = None  # the same for the same crash in every run
     frame: int | None = None  # the thread's innermost frame that is not a signal handler or the system's libraries
     message: str | None = None  # one of glibc's fixed messages, from our own list
+    freed: Address | None = None  # in a freed chunk: the address itself, or where the bad pointer was read from
     exception: str | None = None  # the type of an uncaught C++ exception

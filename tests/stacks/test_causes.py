@@ -1,11 +1,14 @@
 """Each cause, on a real core."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
 import dumpscope
 from tests.stacks.helpers import Crashed, crash_in
+from tests.support.tools import need_program
 
 CAUSES = {
     "null_pointer": "null-pointer",
@@ -45,6 +48,23 @@ def test_double_free_workload(workloads):
     crashed = Crashed(workloads.glibc_heap("double-free").kernel)
     assert crashed.crash["message"] == "double free or corruption (!prev)"
     assert crashed.finding["title"].startswith("A double free in `main`")
+
+
+def test_pointer_read_from_a_freed_block(workloads):
+    crashed = Crashed(crash_in(workloads, "dangling"))
+    assert crashed.crash["signature"] == "use-after-free: follow < dangling < main"
+    assert f"read from {crashed.crash['freed']}" in crashed.finding["evidence"][-1]
+
+
+@pytest.mark.parametrize(("scenario", "cause"), [("read_only", "read-only-write"), ("recursion", "stack-overflow")])
+def test_core_that_gdb_wrote_at_the_fault(workloads, tmp_path, scenario, cause):
+    program = workloads.build("crashes.c", "-w", "-fno-stack-protector")
+    gdb = [need_program("gdb"), "-nx", "-batch", "-ex", "run", "-ex", "gcore gdb.core", "--args", program, scenario]
+    one_writer = ["flock", "/tmp/dumpscope-writer.lock", "timeout", "60", "prlimit", f"--fsize={1 << 30}"]
+    subprocess.run([*one_writer, *gdb], cwd=tmp_path, env={"PATH": os.defpath}, capture_output=True, check=True)
+    crashed = Crashed(tmp_path / "gdb.core")
+    assert crashed.crash["cause"] == cause
+    assert "main" in crashed.functions
 
 
 def test_canary(workloads):

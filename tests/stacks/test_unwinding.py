@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from tests.glibc.builds import for_x86_64, loading_from
+from tests.glibc.builds import BUILDS, for_x86_64, loading_from
 from tests.stacks.helpers import CHAIN, KEEP_FRAME_POINTERS, Crashed, addresses, crash_in, eu_stack, is_subsequence
 from tests.support.reports import only_process
-from tests.support.tools import need_path, need_program, sample
+from tests.support.tools import need_module, need_path, need_program, sample
 
 NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 
@@ -68,6 +68,11 @@ def test_sure_frames_are_right_with_no_binaries(workloads, another_machine):
             assert is_subsequence(addresses(thread, sure_only=True), truth[thread["id"]])
 
 
+def test_fault_under_faulthandler_is_found_with_no_binaries(workloads, another_machine):
+    crash = Crashed(workloads.python("ctypes_crash.py", "held", 4).kernel).crash
+    assert (crash["cause"], crash["address"]) == ("null-pointer", "0x8")
+
+
 def test_crash_inside_ctypes_shows_both_stacks(workloads):
     crashed = Crashed(workloads.python("ctypes_crash.py", "held", 4).kernel)
     assert (crashed.crash["cause"], crashed.crash["address"]) == ("null-pointer", "0x8")
@@ -112,6 +117,20 @@ def test_gcore_and_the_kernel_give_the_same_stacks(workloads):
 def test_double_free_in_other_versions_of_glibc(workloads, version):
     crashed = Crashed(workloads.capture(for_x86_64(workloads, version), "double-free").kernel)
     assert crashed.crash["cause"] == "double-free"
+
+
+def test_assertion_in_the_newest_glibc(workloads, another_machine):
+    flags = loading_from(need_path(BUILDS / "unstable/usr/lib/x86_64-linux-gnu"), "ld-linux-x86-64.so.2")
+    assert Crashed(crash_in(workloads, "assertion", *flags)).crash["cause"] == "assertion"
+
+
+@pytest.mark.slow
+def test_torch_agrees_with_eu_stack(workloads):
+    need_module("torch")
+    core = workloads.python("torch_threads.py", 20).kernel
+    assert {thread["id"]: addresses(thread, sure_only=True) for thread in only_process(core)["threads"]} == eu_stack(
+        core
+    )
 
 
 @pytest.mark.parametrize("scenario", ["handled", "handled_overflow", "double_free"])

@@ -39,6 +39,17 @@ STEP freed_call(void)
     free(pin);
 }
 
+struct node { struct node *next; int value; };
+STEP follow(volatile struct node *node) { node->value = node->next->value; }
+STEP dangling(void)
+{
+    struct node *volatile node = malloc(sizeof *node);
+    node->next = node;
+    free(node);
+    follow(node);
+    work++;
+}
+
 STEP truncated_file(void)
 {
     int file = open("data.bin", O_RDWR | O_CREAT, 0600);
@@ -93,6 +104,6 @@ int main(int argc, char **argv)
     RUN(null_pointer) RUN(wild_pointer) RUN(read_only) RUN(guard_page) RUN(null_call) RUN(data_call) RUN(divide)
     RUN(plain_abort) RUN(assertion) RUN(double_free) RUN(bad_free) RUN(huge_frame) RUN(smash) RUN(freed_call)
     RUN(truncated_file) RUN(recursion) RUN(deep) RUN(thread_recursion) RUN(loop) RUN(handled) RUN(handled_overflow)
-    RUN(crowd) RUN(trap)
+    RUN(crowd) RUN(trap) RUN(dangling)
     return 2;
 }

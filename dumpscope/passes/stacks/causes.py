@@ -12,6 +12,7 @@ from dumpscope.passes.stacks.walk import DAMAGED, Walk
 
 NULL_PAGES = 64 << 10  # no system maps them
 BELOW_STACK_POINTER, LARGEST_FRAME = 64 << 10, 256 << 20
+ADDRESS_BITS, LARGEST_FIELD_OFFSET = 47, 4096
 MEMORY_FAULTS = ("SIGSEGV", "SIGBUS", "EXCEPTION_ACCESS_VIOLATION", "EXCEPTION_GUARD_PAGE", "EXC_BAD_ACCESS")
 FORBIDDEN = ("SEGV_ACCERR", "KERN_PROTECTION_FAILURE")
 
@@ -109,15 +110,20 @@ def _why_deliberate(
 
 
 def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges | None) -> Cause | None:
+    if state and freed and (source := _read_from_freed(crash, state, images, freed)):
+        crash.freed = hex_address(source)
+        return Cause.USE_AFTER_FREE
     if crash.address is None or crash.detail == "EXC_I386_GPFLT":
         return Cause.WILD_POINTER if crash.reason.startswith(MEMORY_FAULTS) else None
     address = int(crash.address, 16)
     permissions = images.permissions(address)
+    is_read_only = permissions.startswith("r-") if permissions else images.at(address) is not None
     if state and address == state.pc and not images.is_code(address):
         crash.access = "execute"
-    elif crash.access is None and crash.detail in FORBIDDEN and permissions and permissions.startswith("r-"):
+    elif crash.access is None and crash.detail in FORBIDDEN and is_read_only:
         crash.access = "write"
     if freed is not None and freed.row_of(address) is not None:
+        crash.freed = crash.address
         return Cause.USE_AFTER_FREE
     if crash.access == "execute":
         return Cause.BAD_JUMP
@@ -128,9 +134,23 @@ def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges
     if crash.reason == "SIGBUS":
         row = images.region_row(address)
         return Cause.MAPPED_FILE if row is not None and images.process.regions["path"].iloc[row] else None
-    if crash.access == "write" and (permissions.startswith("r-") if permissions else images.at(address)):
+    if crash.access == "write" and is_read_only:
         return Cause.READ_ONLY_WRITE
     return Cause.PROTECTED_MEMORY if permissions or crash.detail in FORBIDDEN else Cause.WILD_POINTER
+
+
+def _read_from_freed(crash: Crash, state: State, images: Images, freed: Ranges) -> int | None:
+    """`free` writes over a block's first two words, so a pointer that is read from there afterwards leads nowhere."""
+    word, values = images.memory.word_size, set(state.registers.values())
+    for block in sorted(value for value in values if value % word == 0 and freed.row_of(value) is not None):
+        for source in (block, block + word):
+            pointer = images.memory.word(source) or 0
+            if crash.address is None:  # a general protection fault
+                if pointer in values and pointer >> ADDRESS_BITS not in (0, (1 << 64 - ADDRESS_BITS) - 1):
+                    return source
+            elif pointer >= NULL_PAGES and 0 <= int(crash.address, 16) - pointer < LARGEST_FIELD_OFFSET:
+                return source
+    return None
 
 
 def _overflows_stack(address: int, sp: int, images: Images) -> bool:

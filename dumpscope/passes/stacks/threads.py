@@ -14,7 +14,7 @@ from dumpscope.passes.stacks.signature import blamed_frame, signature
 from dumpscope.passes.stacks.state import State
 from dumpscope.passes.stacks.walk import Walk, walk_threads
 
-FRAMES_WITH_LINES = 64  # of each thread
+FRAMES_WITH_LINES = 12  # of the crashing thread; with --binaries, every frame of every thread
 
 
 def read_threads(process: Process, binaries: Binaries, freed: Ranges | None) -> tuple[list[ThreadReport], Crash | None]:
@@ -26,8 +26,8 @@ def read_threads(process: Process, binaries: Binaries, freed: Ranges | None) -> 
     reports: dict[int, ThreadReport] = {}
     for thread, walk in zip(order, walk_threads(order, images, names), strict=True):
         crashed = crash is not None and crash.thread == thread.id and not reports
-        with_lines = binaries.folder is not None or bool(crashed and crash and not crash.sent_from_outside)
-        frames = [namer.frame(state, with_lines and at < FRAMES_WITH_LINES) for at, state in enumerate(walk.frames)]
+        with_lines = FRAMES_WITH_LINES if crashed and crash and not crash.sent_from_outside else 0
+        frames = [namer.frame(state, bool(binaries.folder) or at < with_lines) for at, state in enumerate(walk.frames)]
         reports[id(thread)] = ThreadReport(thread.id, thread.name, frames, stack_end=walk.end)
         if crash and crashed:
             crash.frame = blamed_frame(crash, frames, explain(crash, thread, walk, frames, images, freed))

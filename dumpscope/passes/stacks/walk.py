@@ -98,7 +98,7 @@ class Walker:
         if caller.interrupted:  # a handler can have a stack of its own, and the fault can be a jump to anywhere
             return True
         climbs = caller.sp > state.sp or (caller.sp == state.sp and state.interrupted)
-        return climbs and self.images.is_code(caller.pc - 1)
+        return climbs and (self.images.is_code(caller.pc - 1) or self.images.is_code(caller.pc))
 
     def _by_table(self, state: State) -> State | None:
         """A caller at address zero stands for the end of the stack."""
