@@ -14,11 +14,12 @@ from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.glibc.chunks import Chunks, read_chunks
 from dumpscope.passes.glibc.summary import chunk_sizes, claims, pinning_rows, summarize
 
+MUSL = "musl's malloc"
 OTHER_ALLOCATORS = {
     "jemalloc": re.compile(r"libjemalloc"),
     "tcmalloc": re.compile(r"libtcmalloc"),
     "mimalloc": re.compile(r"libmimalloc"),
-    "musl's malloc": re.compile(r"(ld|libc)[-.]musl|.*musl.*/libc\.so$"),
+    MUSL: re.compile(r"(ld|libc)[-.]musl|.*musl.*/libc\.so$"),
 }
 PINNERS_TO_NAME = 64  # of each size
 
@@ -39,9 +40,9 @@ def read_glibc(process: Process) -> GlibcResult | None:
     result = GlibcResult(
         None, warnings=[f"The process uses {name}, whose memory is not broken down." for name in others]
     )
-    if others:
-        how = "Dump a run that uses glibc's malloc, or use that allocator's own statistics."
-        result.gaps.append(Gap(f"What is used and what is free inside {' and '.join(others)}", how))
+    if MUSL in others:  # the runtimes pass tells of the rest
+        how = "It keeps no statistics. Dump a build that uses glibc, or run it under `valgrind --tool=massif`."
+        result.gaps.append(Gap(f"What is used and what is free inside {MUSL}.", how))
     chunks = read_chunks(process) if process.memory and process.memory.word_dtype.isnative else None
     if chunks is None:
         return result if others else None
