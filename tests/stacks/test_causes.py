@@ -21,6 +21,8 @@ CAUSES = {
     "truncated_file": "mapped-file-error",
     "divide": "division-by-zero",
     "trap": "illegal-instruction",
+    "breakpoint": "breakpoint",
+    "checked_copy": "buffer-overflow",
     "plain_abort": "abort",
     "assertion": "assertion",
     "double_free": "double-free",
@@ -110,6 +112,11 @@ def test_overflow_is_folded_and_reaches_the_outer_frames(workloads, scenario, ou
     assert len(crashed.frames) < 20
     assert outer in crashed.functions
     assert crashed.thread["stack_end"] == "complete"
+
+
+def test_irregular_recursion_ends_at_the_limit_with_a_stable_signature(workloads):
+    crashed = Crashed(crash_in(workloads, "irregular"))
+    assert (crashed.crash["signature"], crashed.thread["stack_end"]) == ("stack-overflow: branch, twig", "limit")
 
 
 def test_fault_is_found_under_a_handler_that_raises_it_again(workloads):

@@ -24,6 +24,8 @@ STEP null_call(void) { ((void (*)(void))zero)(); work++; }
 STEP data_call(void) { ((void (*)(void))(zero + (uintptr_t)&work))(); work++; }
 STEP divide(void) { work = work / (int)zero; }
 STEP trap(void) { __builtin_trap(); }
+STEP breakpoint(void) { raise(SIGTRAP); work++; }
+STEP checked_copy(void) { static char to[8], from[400]; __builtin___memcpy_chk(to, from, too_much, sizeof to); work++; }
 STEP plain_abort(void) { abort(); }
 STEP assertion(void) { assert(zero && "free(): invalid pointer SECRET"); }
 STEP double_free(void) { void *volatile block = malloc(40); free(block); free(block); work++; }
@@ -63,6 +65,10 @@ STEP pong(long depth);
 STEP ping(long depth) { if (depth) pong(depth - 1); else null_pointer(); work++; }
 STEP pong(long depth) { ping(depth - 1); work++; }
 STEP recursion(void) { ping(-2); work++; }
+STEP branch(void);
+STEP twig(void) { branch(); work++; }
+STEP branch(void) { if (rand() & 256) twig(); else branch(); work++; }
+STEP irregular(void) { srand(getpid()); branch(); work++; }
 STEP deep(void) { ping(2000); work++; }
 
 static void *recurse(void *unused) { recursion(); return unused; }
@@ -104,6 +110,6 @@ int main(int argc, char **argv)
     RUN(null_pointer) RUN(wild_pointer) RUN(read_only) RUN(guard_page) RUN(null_call) RUN(data_call) RUN(divide)
     RUN(plain_abort) RUN(assertion) RUN(double_free) RUN(bad_free) RUN(huge_frame) RUN(smash) RUN(freed_call)
     RUN(truncated_file) RUN(recursion) RUN(deep) RUN(thread_recursion) RUN(loop) RUN(handled) RUN(handled_overflow)
-    RUN(crowd) RUN(trap) RUN(dangling)
+    RUN(crowd) RUN(trap) RUN(dangling) RUN(irregular) RUN(breakpoint) RUN(checked_copy)
     return 2;
 }

@@ -15,6 +15,7 @@ from dumpscope.passes.stacks.signal_frames import interrupted_state
 from dumpscope.passes.stacks.state import ARM64, X86_64, Architecture, State
 
 SCAN_BYTES = 16 << 10
+MAX_CANDIDATES_IN_ALL = 2_000_000
 MAX_FRAME_BYTES = 16 << 20
 # The bytes before a return address: a direct call, or an indirect one in each of its addressing modes.
 _X86_CALL = re.compile(
@@ -32,6 +33,7 @@ class Heuristics:
         self.is_linux = os in ("linux", "android")
         self.has_frame_records = not (os == "windows" and arch is X86_64)  # there, rbp points anywhere in a frame
         self.records_are_the_rule = arch is ARM64 or not self.is_linux
+        self.candidates_left = MAX_CANDIDATES_IN_ALL
         self.can_return_to, self.follows_call = cache(self._can_return_to), cache(self._follows_call)
 
     def guess_caller(self, state: State, stack_top: int | None) -> State | None:
@@ -64,6 +66,9 @@ class Heuristics:
 
     def scan(self, state: State, end: int | None) -> State | None:
         for slot, address in self._words_in_modules(state.sp, end):
+            self.candidates_left -= 1
+            if self.candidates_left < 0:
+                break
             if self._is_return_address(address, slot):
                 return self._scanned(state, address, slot)
         return None

@@ -1,11 +1,13 @@
 """Which frame a crash is blamed on, and a signature that is the same in every run."""
 
 import re
+from collections import Counter
 
 from dumpscope.model.stacks import Cause, Crash, Frame, Trust
 
 SIGNATURE_FRAMES = 3
 MAX_SYSTEM_FRAMES = 24
+MIN_RECURSION = 32
 _SYSTEM_MODULE = re.compile(
     r"(libc|libm|libpthread|libstdc\+\+|libc\+\+(abi)?|libgcc_s|ld|ld-linux.*|ld-musl.*|linux-vdso|linux-gate)(\.so|-\d)"
     r"|(lib)?dyld|libsystem_|libc\+\+(abi|\.1)\.dylib|(ntdll|kernel32|kernelbase|ucrtbased?|msvc[rp]\w+|vcruntime\w+)\.dll",
@@ -34,14 +36,21 @@ def signature(crash: Crash, frames: list[Frame]) -> str:
     what = crash.cause or crash.reason
     if crash.frame is None or crash.sent_from_outside:
         return what
-    cycle = next((frames[at : at + each.recursion.frames] for at, each in enumerate(frames) if each.recursion), None)
-    if crash.cause == Cause.STACK_OVERFLOW and cycle:  # the stack can run out anywhere in a round
-        return f"{what}: {', '.join(sorted({_stable_label(frame) for frame in cycle})[:SIGNATURE_FRAMES])}"
+    if crash.cause == Cause.STACK_OVERFLOW and (recursive := _recursive_functions(frames)):
+        return f"{what}: {', '.join(recursive[:SIGNATURE_FRAMES])}"  # the stack can run out in any of them
     first, *callers = frames[crash.frame :]
     # A scan also finds what earlier calls left on the stack, and that differs between runs.
     callers = [frame for frame in callers[:MAX_SYSTEM_FRAMES] if frame.trust != Trust.SCAN and _is_own(frame)]
     chosen = [first, *callers][:SIGNATURE_FRAMES]
     return f"{what}: {' < '.join(map(_stable_label, chosen))}"
+
+
+def _recursive_functions(frames: list[Frame]) -> list[str]:
+    """A recursion that takes no regular course, as a parser's, is not folded."""
+    folded = [frames[at : at + frame.recursion.frames] for at, frame in enumerate(frames) if frame.recursion]
+    if folded:
+        return sorted(set(map(_stable_label, folded[0])))
+    return sorted(label for label, count in Counter(map(_stable_label, frames)).items() if count >= MIN_RECURSION)
 
 
 def _stable_label(frame: Frame) -> str:
