@@ -28,6 +28,7 @@ from dumpscope.passes.group import summarize_group
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention import find_holders
 from dumpscope.passes.runner import PassRunner
+from dumpscope.passes.runtimes import read_runtimes
 from dumpscope.passes.stacks import read_stacks
 
 
@@ -73,6 +74,8 @@ def _analyze_process(process: Process, options: Options, run: PassRunner) -> Pro
     process.regions = classify(process)
     run.gaps += input_gaps(process)
     glibc = run("malloc heap", read_glibc, process)
+    run("other runtimes' heaps", read_runtimes, process, glibc)
+    process.regions = run.with_owners(process.regions)  # so that holders are named after those heaps
     cuda = run("GPU code", read_cuda, process, glibc, options)
     python = run("Python heap", read_cpython, process, glibc.allocations if glibc else None, options)
     dotnet = run(".NET heap", read_dotnet, process, options)
