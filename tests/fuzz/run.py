@@ -88,8 +88,12 @@ def exercise(path, generator):
     return "reported"
 
 
+class TooSlow(BaseException):
+    """Not an Exception, which the code under test might catch."""
+
+
 def time_is_up(*_):
-    raise TimeoutError
+    raise TooSlow
 
 
 def main():
@@ -126,7 +130,7 @@ def main():
         with mutator.damaged(generator):
             try:
                 outcomes[exercise(path, generator)] += 1
-            except Exception as error:
+            except (Exception, TooSlow) as error:
                 ours = [
                     each for each in traceback.extract_tb(error.__traceback__) if "site-packages" not in each.filename
                 ]
