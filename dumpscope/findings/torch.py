@@ -9,6 +9,7 @@ from dumpscope.model.torch import TorchDevice
 
 MIN_IDLE_SHARE = 0.1  # of the card
 MIN_OUTSIDE_SHARE = 0.5
+ROUNDING = 32 * MIB  # a new segment takes up to 20 MiB for a small request, and figures have two decimals
 MIN_STRANDED = 64 * MIB
 STRANDED_SHARE_TO_MENTION, STRANDED_SHARE_TO_WARN = 0.25, 0.5  # of the reserved bytes
 
@@ -44,8 +45,9 @@ def _failed_request(device: TorchDevice) -> Verdict | None:
     if capacity is not None and max(request, device.allocated or 0) > capacity:
         return _too_large(device, request, capacity)
     held = device.reserved if device.reserved is not None else device.allocated
-    if device.allowed is not None and device.allowed != capacity and (held or 0) + request > device.allowed:
-        return _own_fraction(device.allowed)
+    allowed = device.allowed
+    if allowed is not None and allowed != capacity and (held or 0) + request > allowed - ROUNDING:
+        return _own_fraction(allowed)
     # A snapshot's segments may be from after the failure, when the request would have fitted.
     if request <= max(free or 0, device.largest_idle_bytes or 0):
         return None

@@ -24,7 +24,7 @@ MEASURE_TEXT = {
     "touched": ("touched", "The pages that the kernel stored in the core. It skips pages never used, and clean files."),
     "captured": ("captured", "The bytes that the dump stores, zeros included. This is not the memory in use."),
     "virtual": ("virtual", "Address space that is mapped or reserved. Much of it may cost no memory."),
-    "gpu_reserved": ("reserved on the GPU", "What PyTorch has taken from the GPU: live tensors and idle blocks."),
+    "gpu_reserved": ("device-reserved", "What PyTorch has taken from the GPU: live tensors and idle blocks."),
 }
 
 

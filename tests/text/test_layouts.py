@@ -39,7 +39,11 @@ CASES = {
     "then-cut-or-mentioned": (f"{ERROR}\n{ERROR[:150]}\nWhy CUDA out of memory?", ERROR_FIGURES, FRAGMENTED),
     "larger-than-the-card": (ERROR.replace("2.00 GiB", "20.00 GiB"), {}, ["cuda-out-of-capacity"]),
     "fits-in-free": (ERROR.replace("2.00 GiB", "2.00 MiB"), {}, ["cuda-cause-unknown"]),
-    "own-fraction": (ERROR.replace("Of the", "15.00 GiB allowed; Of the"), {}, ["cuda-memory-fraction"]),
+    "own-fraction": (
+        ERROR.replace("Of the", "14.51 GiB allowed; Of the").replace("2.00 GiB", "2.00 MiB"),
+        {},
+        ["cuda-memory-fraction"],
+    ),
     "no-figures": ("RuntimeError: CUDA error: out of memory", {f"{GPU}.requested": None}, ["cuda-cause-unknown"]),
     "kills": (
         """java invoked oom-killer: gfp_mask=0xd0, order=0
@@ -110,6 +114,33 @@ Out of memory: Killed process 13 (Web (x) Content) total-vm:9000kB, anon-rss:200
         '"Free";"597.000";"";"";"";"90";"20.000"\n',
         {"processes.0.pid": 44, "processes.0.name": "app.exe", "processes.0.totals.committed": 900000 * KIB},
         ["address-space-fragmentation"],
+    ),
+    "ephemeral-column": (
+        "Heap EPH Gen0 Gen1 Gen2 LOH POH\nHeap0 1000 500 200 100 64 8\nFree space:\n"
+        "Heap EPH Gen0 Gen1 Gen2 LOH POH\nHeap0 200 120 50 30 0 0 SOH:25%\n",
+        {f"{NET}.generations.{key}.bytes": n for key, n in {"gen0": 620, "gen2": 130, "poh": 8}.items()},
+        [],
+    ),
+    "vmmap-columns-moved": (
+        "Type,Total WS,Address,Size\nHeap,4,00970000,64\n",
+        {"processes.0.totals.resident": 4 * KIB, "processes.0.totals.committed": None},
+        [],
+    ),
+    "start-of-message-lost": (ERROR[ERROR.index("GPU 1") :], {f"{GPU}.capacity": 16 * GIB}, ["cuda-cause-unknown"]),
+    "cut-before-the-kill-line": (
+        "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task=node,pid=52,uid=0",
+        {"processes.0.pid": 52, "machine.limit_kind": "cgroup"},
+        ["oom-kill"],
+    ),
+    "ps-with-free": (
+        "$ free -h\n total used free shared\nMem: 15Gi 5,0Gi 9Gi 1Gi\nPID RSS CMD\n1 4194304 a\n2 4194304 a\n",
+        {"machine.used": 5 * GIB},
+        ["rss-overcount"],
+    ),
+    "error-beside-a-listing": (
+        f"{ERROR}\nPID RSS CMD\n1 1024 a\n2 1024 a\n",
+        ERROR_FIGURES | {"processes.2.pid": 2},
+        FRAGMENTED,
     ),
     "translated-1455": ("OSError: [WinError 1455] 页面文件太小", {"processes.0.os": "windows"}, ["commit-limit"]),
 }

@@ -20,9 +20,11 @@ MAX_KILL_LINE = 300
 _KILLED = pattern(
     r"Killed  process  (\d{1,9})(?:,  UID  \d{1,10},)?\s*\(((?s:.{1,40}?))\)(?=[,.]?\s*total|[,.]?$| (?![^\n]{0,20}\)))"
 )
-_FIGURE = sentence(rf"(total-vm|anon-rss|file-rss|shmem-rss):({DECIMAL})kB")
-_STATUS_KEYS = {"total-vm": "VmSize", "anon-rss": "RssAnon", "file-rss": "RssFile", "shmem-rss": "RssShmem"}
+_FIGURE = sentence(rf"(total-vm|vsz|anon-rss|file-rss|shmem-rss):({DECIMAL})kB")
+_STATUS_KEYS = {"total-vm": "VmSize", "vsz": "VmSize"}
+_STATUS_KEYS |= {"anon-rss": "RssAnon", "file-rss": "RssFile", "shmem-rss": "RssShmem"}
 _KILLER = sentence(r"invoked oom-killer|oom-kill:constraint=|ut of memory: Kill process \d")
+_CHOSEN = pattern(r",task=([^\n]{1,16}),pid=(\d{1,9}),uid=")
 _CGROUP = sentence(r"Memory cgroup out of memory|CONSTRAINT_MEMCG|killed as a result of limit|mem_cgroup_out_of_memory")
 _MACHINE = sentence(r"Out of memory(?:\(oom_kill_allocating_task\))?: Kill|CONSTRAINT_NONE|global_oom")
 _USAGE = sentence(rf"memory: usage ({DECIMAL})kB, limit ({DECIMAL})kB")
@@ -51,8 +53,10 @@ def read_kernel_log(paste: Paste) -> Iterator[Reading]:
         if victim.pid not in kills:  # a log often holds one line twice
             kills[victim.pid] = (victim, *_circumstances(context, victim))
     if not kills and _KILLER.search(paste.squeezed):
-        unknown = Process(os="linux")
-        kills[None] = (unknown, *_circumstances(paste.text, unknown))
+        victim = Process(os="linux")
+        if chosen := last_match(_CHOSEN, paste.text):
+            victim.name, victim.pid = clean_name(chosen[1]), int(chosen[2])
+        kills[None] = (victim, *_circumstances(paste.text, victim))
     if kills:
         ordered = sorted(kills.values(), key=lambda kill: -(kill[0].stated_totals.resident or 0))
         victims, events = [kill[0] for kill in ordered], [kill[1] for kill in ordered]

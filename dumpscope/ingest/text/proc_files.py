@@ -21,6 +21,7 @@ _ITEM = pattern(
     r"|\b(?P<field>Name|Pid|Tgid|PPid|VmFlags):|/proc/(?P<pid>\d{1,9})(?=/(?:smaps|maps|status)|/? ?[#$])"
 )
 _FIELD_LINE = re.compile(r"[A-Za-z]\w{1,40}:(?:[ \t]|$)")
+_NEXT_FIELD = re.compile(r" [A-Z]\w{1,31}:")
 _STATUS_KEYS = ("VmRSS", "VmSize", "VmHWM")
 _STATUS = re.compile(r"\n(?:Vm(?:RSS|Size|HWM):[ \t]*\d|Tgid:)")
 _NEXT_PROCESS = re.compile(r"\n(?=Name:\t)")
@@ -66,14 +67,17 @@ def _restored_files(text: str) -> list[tuple[int | None, str]]:
         elif item["key"]:
             lines.append(f"{key}: {integer(item['value'])} kB")
         elif key:
-            lines.append(f"{key}: {rest.split()[0] if key != 'VmFlags' and rest.strip() else rest}")
+            lines.append(f"{key}: {_NEXT_FIELD.split(rest, 1)[0].strip()}")
     return [(pid, "\n".join(lines)) for pid, lines in parts]
 
 
 def _reading(parts: list[tuple[int | None, str]], *, elided: bool) -> Iterator[Reading]:
     reading = Reading(TOOL, [], caveat="the counters of status lag behind smaps")
     by_pid: dict[int | None, list[Process]] = {}
-    for pid, text in [part for part in parts if part[1]][-MAX_PROCESSES:]:
+    parts = [part for part in parts if part[1]]
+    if len(parts) > MAX_PROCESSES:
+        reading.warnings.append(f"This is an excerpt: only the last {MAX_PROCESSES:,} listings were read.")
+    for pid, text in parts[-MAX_PROCESSES:]:
         if processes := _processes(text, reading.warnings, elided=elided):
             processes[0].pid = processes[0].pid or pid
             if processes[0].pid in by_pid:

@@ -36,6 +36,10 @@ _TREE = re.compile(r"^[\s`|\\_+,-]{0,80}")
 _SUMMARY = pattern(r"(?:\b([KMGT])iB  (?!Swap|Éch|Inter)[^\s:]{2,12}|\bMem) ?:([^\n]{1,160})")
 _SUMMARY_CELL = pattern(rf"({DECIMAL})([kKMG]?)  (total|gesamt|used|belegt|benutzt|util|usad)")
 _GAUGE = pattern(rf"\bMem ?\[[|#* ]{{0,200}}({DECIMAL})([KMGT]?)/({DECIMAL})([KMGT])")
+_FREE = pattern(
+    rf"(?:\bfree -\w{{0,3}}([bkmg])\w{{0,3}}  )?total  used  free  [^\n]{{1,60}}\n"
+    rf"Mem:  ({DECIMAL})([KMGT]?)i?  ({DECIMAL})([KMGT]?)"
+)
 _MEMINFO = pattern(rf"\bMem(Total|Available):\s*({INTEGER})  kB")
 
 
@@ -123,6 +127,8 @@ def read_machine(paste: Paste) -> Iterator[Reading]:
                 setattr(machine, "memory" if label in ("total", "gesamt") else "used", amount)
     if gauge := last_match(_GAUGE, paste.text):
         machine.used, machine.memory = scaled(gauge[1], gauge[2] or gauge[4]), scaled(gauge[3], gauge[4])
+    if (free := last_match(_FREE, paste.text)) and (unit := free[3] or free[1]):  # bare figures have no sure unit
+        machine.memory, machine.used = scaled(free[2], unit), scaled(free[4], free[5] or unit)
     meminfo = {key: integer(value) * KIB for key, value in _MEMINFO.findall(paste.text)}
     if len(meminfo) == 2:
         machine.memory, machine.used = meminfo["Total"], max(meminfo["Total"] - meminfo["Available"], 0)

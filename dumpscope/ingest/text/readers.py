@@ -43,8 +43,8 @@ def read_text(data: Buffer) -> Dump | None:
     head = decode(data[:HEAD_SIZE])
     if len(data) <= MAX_READ_WHOLE:
         text = decode(data[:])
-    elif proc_files.is_verbatim(head.rpartition("\n")[0]):
-        return merge("proc", list(proc_files.read_verbatim(decode(data[:]))), warnings)
+    elif any(proc_files.is_verbatim(part.rpartition("\n")[0]) for part in (head, head.partition("\n")[2])):
+        return merge("proc", list(proc_files.read_verbatim(decode(data[:]))), warnings)  # a prompt may come first
     elif _is_listing(head) or _is_listing(decode(data[-HEAD_SIZE:])):
         if len(data) > MAX_LISTING:
             raise DumpscopeError(f"it holds more than {size(MAX_LISTING)}, the limit for a listing. Give its summary.")

@@ -19,10 +19,12 @@ _START = sentence(
     r"(?:CUDA|HIP|XPU) out of memory\.?(?:Tried to allocate)?|Tried to allocate(?=[\d.,]{1,20}\w{1,5}\W{1,2}GPU)"
     r"|(?:Allocation on device (\d{1,3}) would exceed allowed memory.{0,200}?)?Currently allocated:"
 )
+_HEADLESS = sentence(r"(?=GPU \d{1,3}(?: has a total capac|;[\d.,]{1,9}.iB total capacity))()")
 _BARE = sentence(
     r"(?:cuda runtime error \(2\)|(?:CUDA|HIP|cuda) (?:driver|runtime)? error): out of memory"
     r"|OutOfMemoryError: Allocation on device|would exceed allowed memory|cudaErrorMemoryAllocation"
 )
+_LAST_CLAUSE = sentence(r"B cached|in total by PyTorch|but unallocated")
 _DEVICE = sentence(r"GPU (\d{1,3})(?:;|has)")
 _CLAUSES = {
     name: [sentence(wording.replace("SIZE", _SIZE)) for wording in wordings]
@@ -51,7 +53,7 @@ SNAPSHOT = Gap(
 
 def read(paste: Paste) -> Iterator[Reading]:
     text = paste.squeezed
-    starts = list(with_tails(_START, text))
+    starts = list(with_tails(_START, text)) or list(with_tails(_HEADLESS, text))
     # The last message counts, unless it was cut short or only mentions the error.
     messages = [_message(start, tail[:MAX_MESSAGE]) for start, tail in starts[-100:]]
     message = max(reversed(messages), key=_completeness, default=None)
@@ -74,9 +76,10 @@ def _completeness(device: TorchDevice) -> int:
 
 def _message(start: re.Match[str], text: str) -> TorchDevice:
     found = {}
-    if "Currently" in start[0] or text[:1].isdigit() or text.startswith("morethan"):
+    if "Currently" in start[0] or text[:1].isdigit() or text.startswith(("morethan", "GPU")):
+        clauses = text[: end.end()] if (end := _LAST_CLAUSE.search(text)) else text
         for name, wordings in _CLAUSES.items():
-            if match := next(filter(None, (wording.search(text) for wording in wordings)), None):
+            if match := next(filter(None, (wording.search(clauses) for wording in wordings)), None):
                 found[name] = scaled(match[1], match[2])
     if "Currently" in start[0] and (first := re.match(_SIZE, text)):  # cudaMallocAsync leads with what is allocated
         found["allocated"] = scaled(first[1], first[2])

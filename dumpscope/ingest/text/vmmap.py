@@ -31,7 +31,7 @@ _KINDS = {
 _OWNERS = {"Heap": "Windows heaps", "Managed Heap": ".NET heap"}
 _NOT_REGIONS = ("Free", "Unusable")
 ROW = pattern(rf'[0-9A-F]{{8,16}}"?([,;\t])"?(?:{"|".join([*_KINDS, *_NOT_REGIONS])})\b')
-_HEADER = pattern(r'\bType"?([,;\t]) ?"?Size"?[,;\t] ?"?Committed')
+_HEADER = pattern(r'([,;\t]) ?"?(?:Total|Private) WS"? ?\1')
 _PROCESS = pattern(r'^"?Process:["\s,;]{1,8}([^",;\n]{1,64})')
 _PID = pattern(r'^"?PID:["\s,;]{1,8}(\d{1,9})')
 _ADDRESS = re.compile(r"[0-9A-Fa-f]{1,16}")
@@ -58,9 +58,9 @@ def read(paste: Paste) -> Iterator[Reading]:
     reading = Reading("VMMap", [process])
     if regions:
         process.regions = region_table({column: [region[column] for region in regions] for column in _COLUMNS})
-        if sum(region["committed"] for region in regions) < 0.9 * _bytes(summary.get("Total", {}), "Committed") or (
-            not summary and not any(row["Type"] == "Free" for row in blocks)
-        ):
+        if sum(region["committed"] or 0 for region in regions) < 0.9 * _bytes(
+            summary.get("Total", {}), "Committed"
+        ) or (not summary and not any(row["Type"] == "Free" for row in blocks)):
             reading.warnings.append(excerpt_warning(len(regions)))
     else:
         _apply_summary(process, summary)
@@ -81,11 +81,8 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         cells = [cell.strip() for cell in next(csv.reader([line.strip(" `\r")[:MAX_LINE]], delimiter=delimiter), [])]
         if "Type" in cells and "Size" in cells:
             titles = cells
-        elif (
-            "Type" in titles
-            and len(cells) > max(titles.index(each) for each in ("Type", *_MEASURES) if each in titles) + 1
-        ):
-            yield dict(zip(titles, cells, strict=False))
+        elif not {"Type", *_MEASURES} & set(titles[max(len(cells) - 1, 0) :]) or len(cells) == len(titles):
+            yield dict(zip(titles, cells, strict=False))  # otherwise it was cut before its figures ended
 
 
 def _outer_blocks(rows: list[Row]) -> Iterator[Row]:
@@ -105,11 +102,12 @@ def _bytes(row: Row, title: str) -> int:
 
 def _region(row: Row) -> dict[str, Any]:
     name, protection = row["Type"].partition(" (")[0], row.get("Protection", "").lower()
-    kind = _KINDS.get(name, Kind.UNKNOWN) if _bytes(row, "Committed") else Kind.RESERVATION
+    is_reserved = "Committed" in row and not _bytes(row, "Committed")
+    kind = Kind.RESERVATION if is_reserved else _KINDS.get(name, Kind.UNKNOWN)
     allowed = ("read" in protection or "copy" in protection, "write" in protection, "execute" in protection)
     perms = "".join(letter if is_allowed else "-" for letter, is_allowed in zip("rwx", allowed, strict=True))
     is_file = name in ("Image", "Mapped File") and row.get("Details")
-    return {measure: _bytes(row, title) for title, measure in _MEASURES.items()} | {
+    return {measure: _bytes(row, title) if title in row else None for title, measure in _MEASURES.items()} | {
         "start": int(row["Address"], 16),
         "perms": perms + ("s" if name == "Shareable" else "p") if protection else None,
         "kind": kind.value,

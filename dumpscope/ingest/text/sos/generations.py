@@ -8,6 +8,7 @@ from dumpscope.ingest.text.tokens import HEX, integer, last_match, pattern
 from dumpscope.model.common import Tally
 from dumpscope.model.dotnet import GENERATION_NAMES, DotnetHeap, Generation
 
+Table = dict[str, Counter[str]]  # by row, then by column
 _HEAP_COUNT = pattern(r"Number  of  GC  Heaps:\s*(\d{1,4})")
 _EEHEAP = pattern(
     rf"generation  (?P<generation>[012])(?::|  starts  at  (?:0x)?(?P<start>{HEX}))"
@@ -20,9 +21,9 @@ _TOTAL = pattern(r"GC  (?:Allocated  )?Heap  Size:?\s*(?:Size:\s*)?0x([0-9a-fA-F
 _COMMITTED = pattern(r"GC  Committed  Heap  Size:\s*(?:Size:\s*)?0x([0-9a-fA-F]{1,16}) ?\(")
 _CELL = r"\d[\d,.]{0,20}"
 _HEAPSTAT = pattern(
-    r"(?P<titles>\bHeap  Gen0  Gen1  Gen2  LOH(?P<poh>  POH)?)"
+    r"\bHeap  (?P<titles>(?:EPH  )?Gen0  Gen1  Gen2  LOH(?:  POH)?)"
     r"|(?P<table>Free  space|Unrooted  objects|Committed  space):"
-    rf"|\b(?P<row>Heap ?\d{{1,4}}|Total)(?P<cells>(?:  {_CELL}){{4}}(?: +{_CELL})?)"
+    rf"|\b(?P<row>Heap ?\d{{1,4}}|Total)(?P<cells>(?:  {_CELL}){{4}}(?: +{_CELL}){{0,2}})"
 )
 
 
@@ -75,25 +76,39 @@ def _spans(text: str, heap: DotnetHeap) -> tuple[list[Span], set[str]]:
 
 
 def read_heapstat(text: str, heap: DotnetHeap) -> None:
-    tables: dict[str, dict[str, list[int]]] = {}
+    tables = _heapstat_tables(text)
+    sizes, frees = (_column_sums(tables.get(name, {})) for name in ("Sizes", "Free"))
+    if "eph" in sizes and frees:  # this layout leaves the ephemeral segment's free space out of its generations
+        young = {key: frees.get(key, 0) for key in ("gen0", "gen1")}
+        sizes.update(young | {"gen2": max(frees["eph"] - sum(young.values()), 0)})
+    for key in GENERATION_NAMES:
+        if key in sizes or key in frees:
+            heap.generations = heap.generations or {}
+            generation = heap.generations.setdefault(key, Generation())
+            generation.bytes = sizes.get(key, generation.bytes)
+            if key in frees and generation.free.bytes != frees[key]:
+                generation.free = Tally(None, frees[key])
+    heap.heap_count = heap.heap_count or len(tables.get("Sizes", {}).keys() - {"Total"}) or None
+
+
+def _heapstat_tables(text: str) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
     table, keys = None, list(GENERATION_NAMES)
     for match in _HEAPSTAT.finditer(text):
         if match["titles"]:
-            keys = list(GENERATION_NAMES)[: 5 if match["poh"] else 4]
+            keys = match["titles"].lower().split()
             if table is None or tables.get(table):  # newer versions repeat the titles under each table's name
                 table, tables = "Sizes", {}
         elif match["table"]:
             table = match["table"].split()[0]
         elif table:
-            tables.setdefault(table, {})[match["row"]] = [integer(cell) for cell in match["cells"].split()]
-    for name in ("Sizes", "Free"):
-        rows = tables.get(name, {})
-        sums = rows.get("Total") or [sum(column) for column in zip(*rows.values(), strict=False)]
-        for key, amount in zip(keys, sums, strict=False):
-            heap.generations = heap.generations or {}
-            generation = heap.generations.setdefault(key, Generation())
-            if name == "Sizes":
-                generation.bytes = amount
-            elif generation.free.bytes != amount:
-                generation.free = Tally(None, amount)
-        heap.heap_count = heap.heap_count or len(rows.keys() - {"Total"}) or None
+            cells = map(integer, match["cells"].split())
+            tables.setdefault(table, {})[match["row"]] = Counter(dict(zip(keys, cells, strict=False)))
+    return tables
+
+
+def _column_sums(table: Table) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for row in [table["Total"]] if "Total" in table else table.values():
+        sums.update(row)
+    return sums
