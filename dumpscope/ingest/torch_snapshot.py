@@ -108,7 +108,6 @@ def _dump(snapshot: Any, file_size: int) -> Dump:
         parts += [Part((Label(f"gpu-{number}", f"GPU {number}"), *path), amount) for path, amount in own_parts.items()]
     totals = Totals(gpu_reserved=sum(segment.total_size for segment in segments))
     process = Process(stated_totals=totals, stated_parts={"gpu_reserved": parts}, stated_heaps=Heaps(torch=devices))
-    process.regions = process.regions.assign(gpu_reserved=process.regions["size"])  # every basis is a column
     dump.processes.append(process)
     dump.gaps = [NO_CAPACITY] if any(device.sites for device in devices) else [NO_HISTORY, NO_CAPACITY]
     return dump

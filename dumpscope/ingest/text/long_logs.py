@@ -6,13 +6,16 @@ import numpy as np
 
 from dumpscope.ingest.files import decode
 from dumpscope.model.memory import Buffer
+from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import KIB, MIB, size
 
 BLOCK = 128 * KIB
-MAX_KEPT = 4 * MIB
+MAX_KEPT = 1 * MIB
+SENTENCE_REACH, TABLE_REACH = 4 * KIB, 128 * KIB  # how much is read on each side of a marker
+MAX_LINE = 1 * KIB
 WORD = 8
 # Each has 15 bytes or more, so wherever it starts it covers one aligned word, and only those need a look.
-MARKERS = (
+SENTENCES = (
     b"Tried to allocate",
     b"CUDA out of memory",
     b"error: out of memory",
@@ -20,8 +23,6 @@ MARKERS = (
     b"would exceed allowed",
     b"Free (according to",
     b"GPU reserved memory",
-    b"Killed process ",
-    b"invoked oom-killer",
     b"oom-kill event(s)",
     b" oom_kill event",
     b"exceeded memory limit",
@@ -32,6 +33,11 @@ MARKERS = (
     b"paging file is too",
     b"bytes allocated in",
     b"avg/max bytes resid",
+)
+MARKERS = (
+    *SENTENCES,
+    b"Killed process ",
+    b"invoked oom-killer",
     b"Total (incl. mmap)",
     b'<system type="current"',
     b"Number of GC Heaps",
@@ -51,28 +57,28 @@ _MIXER, _SLOT_BITS = np.uint64(0x9E3779B97F4A7C15), 18
 
 
 def marked_parts(data: Buffer, warnings: list[str]) -> str:
-    """The blocks that hold a marker, with their neighbours and the end, as whole lines."""
+    """The lines around each marker, and the end of the log."""
     if b"\0" in data[:4]:
         data = decode(data[:]).encode()
-    last = (len(data) - 1) // BLOCK
-    kept = {last}
-    for block in _marked_blocks_from_the_end(data):
-        if len(kept) * BLOCK >= MAX_KEPT:
+    spans = [(max(len(data) - SENTENCE_REACH, 0), len(data))]
+    kept = 0
+    for start, end in _marked_spans_from_the_end(data):
+        if kept >= MAX_KEPT:
             warnings.append(f"This log reports on memory many times: only the last {size(MAX_KEPT)} of that was read.")
             break
-        kept.update(range(max(block - 1, 0), min(block + 1, last) + 1))
+        kept += max(min(end, spans[-1][0]) - start, 0)
+        spans.append((max(start, 0), min(end, len(data))))
+    merged = Ranges.of(*zip(*spans, strict=True))
     parts = []
-    for block in sorted(kept):
-        part = data[block * BLOCK : (block + 1) * BLOCK]
-        if block and block - 1 not in kept:
-            part = part[part.find(b"\n") + 1 :]
-        if block < last and block + 1 not in kept:
-            part = part[: part.rfind(b"\n") + 1]
-        parts.append(part)
+    for start, end in zip(merged.start.tolist(), merged.end.tolist(), strict=True):
+        part = data[start:end]
+        first = part.find(b"\n", 0, MAX_LINE) + 1 if start else 0
+        last = part.rfind(b"\n", -MAX_LINE) + 1 if end < len(data) else 0
+        parts.append(part[first : last or None] + b"\n")
     return decode(b"".join(parts))
 
 
-def _marked_blocks_from_the_end(data: Buffer) -> Iterator[int]:
+def _marked_spans_from_the_end(data: Buffer) -> Iterator[tuple[int, int]]:
     owners: dict[int, set[bytes]] = {}
     for marker in MARKERS:
         for shift in range(WORD):
@@ -81,10 +87,13 @@ def _marked_blocks_from_the_end(data: Buffer) -> Iterator[int]:
     wanted[_slots(np.array(list(owners), np.uint64))] = True
     for start in reversed(range(0, len(data), BLOCK)):
         words = np.frombuffer(data, "<u8", min(BLOCK, len(data) - start) // WORD, start)
-        seen = owners.keys() & words[wanted.take(_slots(words), mode="wrap")].tolist()
+        seen = owners.keys() & words[wanted.take(_slots(words))].tolist()
         suspects = {marker for word in seen for marker in owners[word]}
-        if any(data.find(marker, max(start - WORD, 0), start + BLOCK + len(marker)) >= 0 for marker in suspects):
-            yield start // BLOCK
+        for marker in sorted(suspects):
+            within = max(start - WORD, 0), start + BLOCK + len(marker)
+            if (first := data.find(marker, *within)) >= 0:
+                reach = SENTENCE_REACH if marker in SENTENCES else TABLE_REACH
+                yield first - reach, data.rfind(marker, *within) + reach
 
 
 def _slots(words: np.ndarray) -> np.ndarray:

@@ -11,11 +11,11 @@ from dumpscope.ingest.text.reading import Reading
 from dumpscope.model.dump import Dump
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.memory import Buffer
-from dumpscope.model.text import MIB, size
+from dumpscope.model.text import KIB, MIB, size
 
 MAX_READ_WHOLE = 1 * MIB
-MAX_LISTING = 128 * MIB
-MIN_LISTING_ROWS = 20  # in the first or last HEAD_SIZE bytes
+MAX_LISTING = 32 * MIB
+SAMPLE, MIN_LISTING_ROWS = 8 * KIB, 5  # a listing has that many rows in a sample of its start, middle or end
 
 # Where two outputs give one figure, the earlier reader's stands.
 READERS: list[Callable[[Paste], Iterable[Reading]]] = [
@@ -45,7 +45,7 @@ def read_text(data: Buffer) -> Dump | None:
         text = decode(data[:])
     elif any(proc_files.is_verbatim(part.rpartition("\n")[0]) for part in (head, head.partition("\n")[2])):
         return merge("proc", list(proc_files.read_verbatim(decode(data[:]))), warnings)  # a prompt may come first
-    elif _is_listing(head) or _is_listing(decode(data[-HEAD_SIZE:])):
+    elif any(_is_listing(data, at) for at in (0, len(data) // 8 * 4, (len(data) - SAMPLE) // 4 * 4)):
         if len(data) > MAX_LISTING:
             raise DumpscopeError(f"it holds more than {size(MAX_LISTING)}, the limit for a listing. Give its summary.")
         text = decode(data[:])
@@ -58,6 +58,6 @@ def read_text(data: Buffer) -> Dump | None:
     return merge("text", readings, warnings)
 
 
-def _is_listing(part: str) -> bool:
-    text = Paste(part).text
+def _is_listing(data: Buffer, offset: int) -> bool:
+    text = Paste(decode(data[offset : offset + SAMPLE])).text
     return any(len(row.findall(text)) >= MIN_LISTING_ROWS for row in _LISTING_ROWS)
