@@ -2,21 +2,12 @@
 
 from msgspec import Struct
 
-from dumpscope.model.common import Address
-
 
 class GhcHeap(Struct):
     max_residency: int | None = None  # live data, sampled at major collections
     total_in_use: int | None = None  # the peak footprint
     allocated: int | None = None  # turnover
     samples: int | None = None  # of the residency
-
-
-class WindowsHeap(Struct):
-    address: Address
-    reserved: int | None = None
-    committed: int | None = None
-    free: int | None = None  # committed, in free blocks; a segment heap does not say
 
 
 class Event(Struct):

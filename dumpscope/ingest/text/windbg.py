@@ -9,9 +9,7 @@ from dumpscope.ingest.text.tokens import DECIMAL, pattern
 from dumpscope.model.claims import Label
 from dumpscope.model.dump import Process
 from dumpscope.model.ledger import Part
-from dumpscope.model.ranges import hex_address
 from dumpscope.model.report import FreeAddressSpace
-from dumpscope.model.reported import WindowsHeap
 from dumpscope.model.text import GIB, KIB, counted, size
 from dumpscope.model.totals import Totals
 
@@ -30,11 +28,10 @@ _OLD_USAGES = {"IsVAD": "<unknown>", "Teb": "TEB", "Peb": "PEB"}
 _USAGE_NAMES = {"<unknown>": "VirtualAlloc and .NET", "<unclassified>": "VirtualAlloc and .NET"}
 _TYPES = ("MEM_PRIVATE", "MEM_MAPPED", "MEM_IMAGE")
 _NT_HEAP = pattern(
-    r"(?<!\w)([0-9a-f]{8,16})  [0-9a-f]{8}  (\d{1,12})  (\d{1,12})  \d{1,12}  (\d{1,12})(?:  \d{1,9}){3}\s"
+    r"(?<!\w)([0-9a-f]{8,16})  [0-9a-f]{8}  \d{1,12}  (\d{1,12})  \d{1,12}  (\d{1,12})(?:  \d{1,9}){3}\s"
 )
-_SEGMENT_HEAP = pattern(r"(?<!\w)([0-9a-f]{8,16})  ddeeddee  [0-9a-f]{1,8}  \d{1,5}  (\d{1,12})  (\d{1,12})\s")
+_SEGMENT_HEAP = pattern(r"(?<!\w)([0-9a-f]{8,16})  ddeeddee  [0-9a-f]{1,8}  \d{1,5}  \d{1,12}  (\d{1,12})\s")
 _HEAP_TABLE = re.compile(r"!heap.s|FlagsReserv|LFH|ddeeddee")
-MAX_HEAPS = 1000
 
 
 def read_address_summary(paste: Paste) -> Iterator[Reading]:
@@ -85,14 +82,12 @@ def _address_rows(text: str) -> tuple[dict[str, int], int | None]:
 def read_heaps(paste: Paste) -> Iterator[Reading]:
     if not _HEAP_TABLE.search(paste.squeezed):
         return
-    by_address = {}
-    for address, *cells in _NT_HEAP.findall(paste.text) + _SEGMENT_HEAP.findall(paste.text):
-        by_address[address] = WindowsHeap(hex_address(int(address, 16)), *(int(cell) * KIB for cell in cells))
-    heaps = list(by_address.values())[:MAX_HEAPS]
+    heaps = {address: (int(committed), int(free)) for address, committed, free in _NT_HEAP.findall(paste.text)}
+    heaps |= {address: (int(committed), 0) for address, committed in _SEGMENT_HEAP.findall(paste.text)}
     if heaps:
-        committed, free = sum(heap.committed or 0 for heap in heaps), sum(heap.free or 0 for heap in heaps)
+        committed, free = (KIB * sum(column) for column in zip(*heaps.values(), strict=True))
         note = (
-            f"{size(committed)} is committed in {counted(len(heaps), 'Windows heap')}, and {size(free)} of it is in "
-            "free blocks. The heaps are only part of the process: `!address -summary` has the rest."
+            f"{size(committed)} is committed in {counted(len(heaps), 'Windows heap')}, and {size(free)} of it is listed "
+            "as free. The heaps are only part of the process: `!address -summary` has the rest."
         )
         yield Reading("!heap -s", [Process(os="windows")], warnings=[note])
