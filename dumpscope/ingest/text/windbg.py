@@ -87,7 +87,7 @@ def read_heaps(paste: Paste) -> Iterator[Reading]:
     if heaps:
         committed, free = (KIB * sum(column) for column in zip(*heaps.values(), strict=True))
         note = (
-            f"{size(committed)} is committed in {counted(len(heaps), 'Windows heap')}, and {size(free)} of it is listed "
-            "as free. The heaps are only part of the process: `!address -summary` has the rest."
+            f"{size(committed)} is committed in {counted(len(heaps), 'Windows heap')}, and {size(free)} of it is "
+            "listed as free. The heaps are only part of the process: `!address -summary` has the rest."
         )
         yield Reading("!heap -s", [Process(os="windows")], warnings=[note])
