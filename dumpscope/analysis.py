@@ -22,7 +22,7 @@ from dumpscope.passes.commit import read_commit
 from dumpscope.passes.cpython import read_cpython
 from dumpscope.passes.cuda import read_cuda
 from dumpscope.passes.dotnet import read_dotnet
-from dumpscope.passes.gaps import input_gaps
+from dumpscope.passes.gaps import input_gaps, measure_warnings
 from dumpscope.passes.glibc import name_pinners, read_glibc
 from dumpscope.passes.group import summarize_group
 from dumpscope.passes.options import Options
@@ -73,6 +73,7 @@ def _analyze_dump(dump: Dump, name: str, options: Options, progress: Progress) -
 def _analyze_process(process: Process, options: Options, run: PassRunner) -> ProcessReport:
     process.regions = classify(process)
     run.gaps += input_gaps(process)
+    run.warnings += measure_warnings(process)
     glibc = run("malloc heap", read_glibc, process)
     run("other runtimes' heaps", read_runtimes, process, glibc)
     process.regions = run.with_owners(process.regions)  # so that holders are named after those heaps

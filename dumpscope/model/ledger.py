@@ -11,6 +11,7 @@ from dumpscope.model.claims import Label, LabelPath
 from dumpscope.model.regions import KIND_NAMES
 
 UNEXPLAINED = Label("unexplained", "No known owner")
+NOT_BROKEN_DOWN = UNEXPLAINED._replace(name="Not broken down by this input")
 NOT_LOCATED = Label("not-located", "Resident, not located")
 
 
@@ -53,7 +54,7 @@ def ledger_from_parts(basis: str, total: int, parts: Iterable[Part], *, zeros_kn
     if rest < 0:  # figures that an input stated at different moments: the total stands
         every, rest = [], total
     if rest:
-        every.append(Part((UNEXPLAINED,), rest))
+        every.append(Part((UNEXPLAINED if every else NOT_BROKEN_DOWN,), rest))
     root = _node(Label("total", "Total"), every, 0, zeros_known)
     return Ledger(root.id, root.name, root.bytes, root.zero_bytes, root.children, basis=basis)
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from dumpscope.model.common import Gap
 from dumpscope.model.dump import Process
-from dumpscope.model.regions import has_permission, numbers
+from dumpscope.model.regions import Kind, has_permission, numbers
+from dumpscope.model.text import MIB, size
 
-FULL_LINUX_CAPTURE = "Run `dumpscope snapshot PID --memory`, or take a core with `gcore PID`."
+MIN_OVERSTATED, MIN_OVERSTATED_SHARE = 32 * MIB, 0.2
+FULL_LINUX_CAPTURE = "Run `dumpscope snapshot PID --memory`, or take a core of the whole process."
 FULL_WINDOWS_DUMP = "Take a full dump: `procdump -ma PID`, or Task Manager's “Create memory dump file”."
 
 
@@ -17,7 +19,22 @@ def holds_heaps(process: Process) -> bool:
     private = writable & ~regions["backing"].isin(("file", "image")).to_numpy()
     if process.resident_pages is not None or process.truncated:
         return bool(process.memory)
-    return 2 * int(numbers(regions, "captured")[private].sum()) > int(numbers(regions, "size")[private].sum())
+    captured, sizes = numbers(regions, "captured"), numbers(regions, "size")
+    if process.os == "linux" and process.lists_every_region:  # the kernel leaves out mappings that were never touched
+        return bool((private & (captured == sizes) & regions["kind"].isin((Kind.HEAP, Kind.ANONYMOUS))).any())
+    return 2 * int(captured[private].sum()) > int(sizes[private].sum())
+
+
+def measure_warnings(process: Process) -> Iterator[str]:
+    if process.footprint.basis != "touched":
+        return
+    whole = process.regions["kind"].isin((Kind.SHARED, Kind.MAPPED_FILE)).to_numpy()
+    stored = int(numbers(process.regions, "touched")[whole].sum())
+    if stored >= max(MIN_OVERSTATED, MIN_OVERSTATED_SHARE * (process.footprint.total or 0)):
+        yield (
+            f"{size(stored)} of the total is shared memory and mapped files, which the kernel stores whole, used or "
+            "not. `--smaps` tells how much of that was in RAM."
+        )
 
 
 def input_gaps(process: Process) -> Iterator[Gap]:

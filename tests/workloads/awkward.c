@@ -3,6 +3,7 @@
  *   awkward names     maps files whose names are markup, formulas and terminal codes
  *   awkward secrets   copies its first argument after the scenario, and $SECRET, into the heap, a stack and a global
  *   awkward holes     (32 bits) fills the address space, then frees every other 8 MiB of it
+ *   awkward idle      maps 64 MiB of shared and 1 GiB of private memory, and writes one byte of the first
  *   awkward reserve   reserves 64 GiB and touches none of it
  */
 #define _GNU_SOURCE
@@ -59,6 +60,10 @@ int main(int argc, char **argv)
     if (!strcmp(argv[1], "secrets") && argc > 2) secrets(argv[2], on_stack);
     if (!strcmp(argv[1], "holes") && sizeof(void *) == 4) holes();
     if (!strcmp(argv[1], "reserve")) mmap(NULL, 65536 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!strcmp(argv[1], "idle")) {
+        *(char *)mmap(NULL, 64 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) = 1;
+        mmap(NULL, 1024 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    }
     raise(SIGSTOP);
     for (;;) pause();
 }
