@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from dumpscope.model.glibc import ArenaReport, Damage, FreeMemory, GlibcHeap, Pinner
-from dumpscope.model.report import Finding, ProcessReport
+from dumpscope.model.report import Finding, ProcessReport, Severity
 from dumpscope.model.text import KIB, MIB, counted, percent, size
 
 MIN_WASTE = 16 * MIB
 MIN_WASTE_SHARE = 0.2
+SMALL_WASTE, SMALL_WASTE_SHARE = 4 * MIB, 0.7  # a small process that is mostly waste
+MIN_MENTION = 8 * MIB
 MIN_BLOATED_ARENAS = 4
 MIN_ARENA_WASTE = MIB
 MMAP_THRESHOLD = 128 * KIB
@@ -19,16 +21,28 @@ def glibc_findings(process: ProcessReport) -> Iterator[Finding]:
         return
     if heap.damage:
         yield _corruption(process, heap)
-    floor = max(MIN_WASTE, MIN_WASTE_SHARE * (process.ledger.bytes if process.ledger else 0))
     free = heap.free
     bloated = [arena for arena in heap.arena_table if not arena.main and _held(arena.free) >= MIN_ARENA_WASTE]
-    amounts = [_held(arena.free) for arena in bloated]
     # One arena's worth would be free even if all threads shared it.
-    if len(bloated) >= MIN_BLOATED_ARENAS and sum(amounts) - max(amounts) >= floor:
+    surplus = sorted((arena.free for arena in bloated), key=_held)[:-1]
+    if len(bloated) >= MIN_BLOATED_ARENAS and _reaches(process, surplus, MIN_WASTE, MIN_WASTE_SHARE):
         yield _arena_bloat(process, heap, bloated)
         free = heap.arena_table[0].free
-    if _held(free) >= floor:
-        yield _fragmentation(process, heap, free)
+    limits = ((MIN_WASTE, MIN_WASTE_SHARE), (SMALL_WASTE, SMALL_WASTE_SHARE))
+    if any(_reaches(process, [free], *limit) for limit in limits):
+        yield _fragmentation(process, heap, free, "warning")
+    elif _reaches(process, [free], MIN_MENTION, MIN_WASTE_SHARE):
+        yield _fragmentation(process, heap, free, "info")
+
+
+def _reaches(process: ProcessReport, parts: list[FreeMemory], least: int, share: float) -> bool:
+    ledger = process.ledger
+    most, certain = sum(map(_held, parts)), sum(part.resident_at_least or 0 for part in parts)
+    if ledger is None or ledger.basis in ("resident", "touched"):
+        return most >= max(least, share * (ledger.bytes if ledger else 0))
+    # This total counts stacks and arenas that were never used, so also compare the pages that surely were.
+    written = ledger.bytes - (ledger.zero_bytes or 0)
+    return most >= max(MIN_WASTE, share * ledger.bytes) or certain >= max(least, share * written)
 
 
 def _held(free: FreeMemory) -> int:
@@ -46,7 +60,7 @@ def _share(process: ProcessReport, amount: int) -> str:
     )
 
 
-def _fragmentation(process: ProcessReport, heap: GlibcHeap, free: FreeMemory) -> Finding:
+def _fragmentation(process: ProcessReport, heap: GlibcHeap, free: FreeMemory, severity: Severity) -> Finding:
     held, holes = _held(free), heap.holes
     up_to = "" if _is_exact(free) else "up to "
     in_use = (heap.used.bytes or 0) + (heap.mmapped.bytes or 0)
@@ -54,8 +68,9 @@ def _fragmentation(process: ProcessReport, heap: GlibcHeap, free: FreeMemory) ->
         f"malloc's blocks in use come to {size(in_use)}. It keeps {up_to}{size(held)} more{_share(process, held)}."
     ]
     if holes.typical_size and 2 * holes.bytes >= (heap.free.bytes or 0):
+        typical = f", typically of {size(holes.typical_size)}" if holes.count > 1 else ""
         evidence.append(
-            f"{size(holes.bytes)} lies in {counted(holes.count, 'hole')}, typically of {size(holes.typical_size)}. "
+            f"{size(holes.bytes)} lies in {counted(holes.count, 'hole')}{typical}. "
             "A heap only shrinks from its end, so one surviving block keeps every hole below it."
         )
         if holes.pinners:
@@ -67,10 +82,10 @@ def _fragmentation(process: ProcessReport, heap: GlibcHeap, free: FreeMemory) ->
     if up_to:
         evidence.append(
             f"This input does not show which pages are resident; at least {size(free.resident_at_least or 0)} are. "
-            "A kernel core or `dumpscope snapshot PID --memory` would settle it."
+            "An uncompressed kernel core, `--smaps` or `dumpscope snapshot PID --memory` would settle it."
         )
     title = f"malloc still holds {up_to}{size(held)} that the program has freed"
-    return Finding("glibc-fragmentation", "warning", process.pid, held, title, evidence, _remedy(heap, trimmable, held))
+    return Finding("glibc-fragmentation", severity, process.pid, held, title, evidence, _remedy(heap, trimmable, held))
 
 
 def _pinner(pinner: Pinner) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dumpscope.model.group import Group
 from dumpscope.model.report import Finding, Report
 from dumpscope.model.text import GIB, MIB, counted, percent, size
+from dumpscope.model.workers import are_alike, workers_among
 
 MIN_OVERCOUNT = 32 * MIB
 MIN_OVERCOUNT_SHARE = 0.2
 MIN_COPY_PER_WORKER = 8 * MIB
 MIN_COPIED_SHARE = 0.25
+MIN_PART_SHARE = 0.02
 LARGE_COPY_PER_WORKER = 1 * GIB
 
 
@@ -37,13 +39,19 @@ def _overcount(report: Report, group: Group) -> Iterator[Finding]:
         remedy = (
             "Size limits by the PSS, or by the cgroup's own usage. A scheduler that adds up RSS will kill too early."
         )
-        evidence += _worker_cost(group)
+        evidence += _worker_cost(report, group)
     yield Finding("rss-overcount", "info", None, excess, title, evidence, remedy)
 
 
-def _worker_cost(group: Group) -> list[str]:
+def _worker_cost(report: Report, group: Group) -> list[str]:
     if group.per_extra_process is None:
         return []
+    if not are_alike(workers := workers_among(report.processes)):
+        largest = max(workers, key=lambda each: each.unique or 0)
+        return [
+            f"The workers differ: the median one costs {size(group.per_extra_process)}, "
+            f"and the largest (process {largest.pid}) costs {size(largest.unique or 0)}."
+        ]
     fit = "" if group.more_workers_that_fit is None else f", so there is room for {group.more_workers_that_fit:,} more"
     return [f"One more worker costs {size(group.per_extra_process)}{fit}."]
 
@@ -55,10 +63,11 @@ def _copy_on_write(report: Report, group: Group) -> Iterator[Finding]:
     each = copies.bytes // copies.workers
     if each < max(MIN_COPY_PER_WORKER, min(MIN_COPIED_SHARE * copies.inherited, LARGE_COPY_PER_WORKER)):
         return
+    places = [part for part in copies.parts[:3] if part.bytes >= MIN_PART_SHARE * copies.bytes]
     evidence = [
         f"Each holds about {size(each)} of private copies: {percent(each, copies.inherited)} of the "
         f"{size(copies.inherited)} that it could share with its parent.",
-        "The copies are in: " + "; ".join(f"{part.name}, {size(part.bytes)}" for part in copies.parts[:3]) + ".",
+        "Where the copies are: " + ", ".join(f"{part.name} ({size(part.bytes)})" for part in places) + ".",
     ]
     if any("python" in module.name.lower() for process in report.processes for module in process.modules):
         evidence.append("In Python, reading an object writes its reference count, and that copies its whole page.")
@@ -70,5 +79,11 @@ def _copy_on_write(report: Report, group: Group) -> Iterator[Finding]:
         remedy = "Keep the data that workers only read in one buffer, apart from anything that they write to."
     title = f"{counted(copies.workers, 'forked worker')} made {size(copies.bytes)} of copies of the parent's memory"
     yield Finding(
-        "fork-copy-on-write", "warning", copies.parent_pid, copies.bytes, title, evidence + _worker_cost(group), remedy
+        "fork-copy-on-write",
+        "warning",
+        copies.parent_pid,
+        copies.bytes,
+        title,
+        evidence + _worker_cost(report, group),
+        remedy,
     )

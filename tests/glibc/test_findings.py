@@ -33,6 +33,13 @@ def test_the_holes_and_their_pinners_are_those_that_the_program_made(workloads):
     assert finding(report, "glibc-fragmentation")["bytes"] == 256 * 100_016
 
 
+@pytest.mark.parametrize("core", ["kernel", "gcore"])
+def test_a_small_process_that_is_mostly_holes_gets_the_warning(workloads, core):
+    report = analyze(getattr(workloads.glibc_heap("fragmented", "64", cores="both"), core))
+    assert warning_ids(report) == ["glibc-fragmentation"]
+    assert finding(report, "glibc-fragmentation")["bytes"] == 64 * 100_016
+
+
 def test_trimmable_bytes_are_what_a_trim_returns(workloads):
     before, after = (
         analyze(workloads.glibc_heap(name, cores="both").kernel)["processes"][0]["heaps"]["glibc"]
@@ -49,7 +56,7 @@ def test_without_residency_the_resident_figure_is_unknown(workloads):
 
 
 @pytest.mark.parametrize("core", ["kernel", "gcore"])
-@pytest.mark.parametrize("scenario", ["compact", "trimmed", "caches", "mmapped", "split"])
+@pytest.mark.parametrize("scenario", ["compact", "trimmed", "caches", "mmapped", "split", "threads"])
 def test_a_heap_that_wastes_nothing_gets_no_warning(workloads, scenario, core):
     assert warning_ids(analyze(getattr(workloads.glibc_heap(scenario, cores="both"), core))) == []
 
@@ -65,6 +72,10 @@ def test_free_memory_in_many_arenas_is_bloat_until_they_are_limited(workloads):
     assert warning_ids(analyze(workloads.glibc_heap("arenas-trimmed").kernel)) == []
     limited = workloads.capture("env", "MALLOC_ARENA_MAX=2", workloads.build("glibc_heap.c"), "arenas")
     assert finding(analyze(limited.kernel), "glibc-arena-bloat") is None
+
+
+def test_the_reservations_in_a_gcore_do_not_hide_bloat(workloads):
+    assert warning_ids(analyze(workloads.glibc_heap("arenas", cores="both").gcore)) == ["glibc-arena-bloat"]
 
 
 def test_smaps_settles_what_gcore_leaves_open(workloads):

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 import signal
 import socket
 import subprocess
@@ -161,4 +162,22 @@ def gdb(folder):
         yield Live(process.pid, process.pid, {})
 
 
-PROGRAMS = {each.__name__: each for each in (postgres, redis, nginx, node, jvm, go, pytorch, perl, gdb)}
+@contextmanager
+def ruff(folder):
+    """A Rust program, with jemalloc linked in: it checks a copy of a package, and watches for changes."""
+    need_module("ruff")
+    from ruff import find_ruff_bin
+
+    shutil.copytree(Path(json.__file__).parents[1] / "asyncio", folder / "asyncio")
+    with started(folder, find_ruff_bin(), "check", "--watch", "--no-cache", "--select", "ALL", "asyncio") as process:
+        assert any("Watching for file changes" in line for line in process.stdout)
+        yield Live(process.pid, process.pid, {})
+
+
+def bash(folder):
+    """A statically linked program."""
+    script = "declare -A orders; for id in {1..100000}; do orders[order-$id]=customer-$id; done; echo {}; read"
+    return job(folder, need_program("bash-static"), "-c", script)
+
+
+PROGRAMS = {each.__name__: each for each in (postgres, redis, nginx, node, jvm, go, pytorch, perl, gdb, ruff, bash)}

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dumpscope.passes.retention.symbols import demangle
+from dumpscope.passes.retention.symbols import class_name
 from tests.glibc import builds
 from tests.support.reports import analyze, finding, only_process, warning_ids
 from tests.support.tools import run_cli
@@ -122,14 +122,13 @@ def test_past_the_limit_only_this_pass_is_skipped(workloads, limit):
     [
         ("7HasList", "HasList"),
         ("N3app7journalB5cxx11E", "app::journal"),
-        ("L5cache", "cache"),
         ("St9exception", "std::exception"),
         ("NSt6thread11_State_implINS_8_InvokerEEE", "std::thread::_State_impl<…>"),
         ("N12_GLOBAL__N_14poolE", "(anonymous)::pool"),
-        ("Z4mainE5table", "main()::table"),
+        ("Z4mainE5table", "main::table"),
         ("99short", None),
         ("", None),
     ],
 )
-def test_demangling(mangled, name):
-    assert demangle(mangled) == name
+def test_class_names(mangled, name):
+    assert class_name(mangled) == name

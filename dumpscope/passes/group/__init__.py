@@ -7,6 +7,7 @@ from dumpscope.model.dump import Dump
 from dumpscope.model.group import Group
 from dumpscope.model.regions import Kind, numbers
 from dumpscope.model.report import ProcessReport
+from dumpscope.model.workers import are_alike, workers_among
 from dumpscope.passes.group.copies import find_copies
 from dumpscope.passes.group.ledger import group_ledger
 
@@ -14,7 +15,7 @@ from dumpscope.passes.group.ledger import group_ledger
 def summarize_group(dump: Dump, reports: list[ProcessReport]) -> Group | None:
     if len(reports) < 2:
         return None
-    workers = _workers(reports)
+    workers = workers_among(reports)
     group = Group(
         resident=_sum(each.totals.resident for each in reports),
         pss=_sum(each.totals.pss for each in reports),
@@ -28,7 +29,7 @@ def summarize_group(dump: Dump, reports: list[ProcessReport]) -> Group | None:
         group.ledger = group_ledger(dump.processes, reports, workers, group.pss)
     if workers and group.unique is not None:
         group.per_extra_process = int(statistics.median(each.unique or 0 for each in workers))
-    if group.per_extra_process and dump.machine.room is not None:
+    if group.per_extra_process and dump.machine.room is not None and are_alike(workers):
         group.more_workers_that_fit = dump.machine.room // group.per_extra_process
     return group
 
@@ -37,13 +38,6 @@ def _sum(values: Iterable[int | None]) -> int | None:
     """None if any is unknown: a sum over some of the processes would mislead."""
     every = list(values)
     return None if None in every else sum(value or 0 for value in every)
-
-
-def _workers(reports: list[ProcessReport]) -> list[ProcessReport]:
-    """Those whose parent is in the group, or else all of them, if they are one program."""
-    pids = {each.pid for each in reports} - {None}
-    children = [each for each in reports if each.parent_pid in pids and each.parent_pid != each.pid]
-    return children or (reports if len({each.name for each in reports}) == 1 else [])
 
 
 def _shared_memory(report: ProcessReport) -> int | None:

@@ -13,6 +13,7 @@ from dumpscope.model.ranges import Array
 from dumpscope.model.text import clean_name
 from dumpscope.passes.retention import contents
 from dumpscope.passes.retention.dominators import DominatorTree, Edges
+from dumpscope.passes.retention.native import NATIVE
 from dumpscope.passes.retention.paths import Paths
 from dumpscope.passes.retention.piles import Pile, PileFinder
 from dumpscope.passes.retention.tally import type_tallies
@@ -22,6 +23,7 @@ MAX_TYPES = 12
 MAX_LEVELS = 5
 MAX_CHILDREN = 6
 MIN_SHARE_SHOWN = 0.005
+MAX_NATIVE_STEPS = 3
 SLOTS = 1 << 18
 
 
@@ -46,13 +48,19 @@ def holders_of(
     piles = list(PileFinder(graph, tree, paths, least).piles())
     if ignored is not None:
         piles = [pile for pile in piles if pile.shared_type is None and not ignored[pile.members[0]]]
-    piles = sorted(piles, key=lambda pile: -tree.retained[pile.members].sum())[:MAX_HOLDERS]
-    names = [_name(paths, tree.node[pile.members], pile.shared_type) for pile in piles]
+    # Piles that a reader could not tell apart are one holder, with the path of the largest.
+    members: dict[str, list[Array]] = defaultdict(list)
+    names: dict[str, list[str]] = {}
+    for pile in sorted(piles, key=lambda pile: -tree.retained[pile.members].sum()):
+        name, path = _name(paths, tree.node[pile.members], pile.shared_type or _type_if_shared(paths, tree, pile))
+        if name in names or len(names) < MAX_HOLDERS:
+            members[name].append(pile.members)
+            names.setdefault(name, path)
     del paths
-    group_of, groups = _group(graph, tree, piles)
+    group_of, groups = _group(graph, tree, [np.concatenate(each) for each in members.values()])
     levels = _Levels(graph, groups)
     holders = []
-    for number, (name, path) in enumerate(names, 1):
+    for number, (name, path) in enumerate(names.items(), 1):
         rows = np.flatnonzero((groups.holder == number) & (groups.level > 0))
         holder = Holder(name, int(groups.bytes[groups.holder == number].sum()), path, graph.runtime)
         holder.types = type_tallies(graph, groups.type[rows], groups.objects[rows], groups.bytes[rows])[:MAX_TYPES]
@@ -65,12 +73,21 @@ def holders_of(
     return [holder for holder in holders if holder.retained_bytes >= least]
 
 
+def _type_if_shared(paths: Paths, tree: DominatorTree, pile: Pile) -> str | None:
+    """An object with no name of its own must not take that of one container among several that hold it."""
+    graph, node, above = paths.graph, int(tree.node[pile.members[0]]), tree.node[tree.dominator[pile.members[0]]]
+    is_shared = graph.runtime != NATIVE and paths.referrer[node] != above and paths.label(node) is None
+    return graph.type_names[graph.type[node]] if is_shared else None
+
+
 def _name(paths: Paths, nodes: Array, shared_type: str | None) -> tuple[str, list[str]]:
     example = int(nodes[len(nodes) // 2])
     (name, path), referrer = paths.describe(example), int(paths.referrer[example])
     if shared_type and len(path) > 1:
         name = f"{shared_type} with several owners"
-        if 2 * np.count_nonzero(paths.referrer[nodes] == referrer) > len(nodes):
+        # In malloc's heap, a long path is one of many, and its root says little.
+        is_near = paths.graph.runtime != NATIVE or len(path) <= MAX_NATIVE_STEPS
+        if is_near and 2 * np.count_nonzero(paths.referrer[nodes] == referrer) > len(nodes):
             name = f"{shared_type} shared by {paths.describe(referrer)[0]} and others"
     elif shared_type and paths.is_anonymous_root(example):
         name = f"{name} → {shared_type}"
@@ -80,11 +97,11 @@ def _name(paths: Paths, nodes: Array, shared_type: str | None) -> tuple[str, lis
     return clean_name(name), path
 
 
-def _group(graph: ObjectGraph, tree: DominatorTree, piles: list[Pile]) -> tuple[Array, _Groups]:
+def _group(graph: ObjectGraph, tree: DominatorTree, piles: list[Array]) -> tuple[Array, _Groups]:
     group_of = np.zeros(len(tree.node), np.int32)
     groups = _Groups(*np.zeros((len(_Groups._fields), SLOTS // 2), np.int64))
-    for number, pile in enumerate(piles, 1):
-        group_of[pile.members] = groups.holder[number] = number
+    for number, members in enumerate(piles, 1):
+        group_of[members] = groups.holder[number] = number
     nodes = tree.node, tree.dominator, graph.type, graph.size
     steps = Edges(graph.edge_start, graph.edge_target).steps
     count = _assign.run(steps, nodes, graph.untyped, len(piles) + 1, group_of, groups, np.zeros(SLOTS, np.int32))

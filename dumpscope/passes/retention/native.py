@@ -9,14 +9,14 @@ import numpy as np
 from dumpscope.model.allocations import Allocations
 from dumpscope.model.dump import Process
 from dumpscope.model.graph import ObjectGraph
-from dumpscope.model.ranges import Array, Ranges, signed
+from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import KIB, size
 from dumpscope.passes.glibc.chunks import Chunks
 from dumpscope.passes.glibc.layout import ROWS_PER_STEP
 from dumpscope.passes.glibc.summary import chunk_sizes
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention.dominators import UNREACHED, Edges, shortest_referrers
-from dumpscope.passes.retention.roots import RootGroup, find_roots
+from dumpscope.passes.retention.roots import RootGroup, by_heap, find_roots
 from dumpscope.passes.retention.scan import Pointers, Scanner
 from dumpscope.passes.retention.symbols import Symbols
 
@@ -46,9 +46,10 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
     # A block that holds a runtime's object is alive for as long as the runtime says so.
     managed = np.concatenate([np.zeros(0, np.int64), *(blocks.index(each.address) for each in runtimes)])
     managed = np.unique(managed[managed >= 0]).astype(np.int32)
-    others = RootGroup(lambda: OTHER_MAPPINGS, np.r_[roots.mappings.target, managed])
-    groups = [*roots.globals, others, *roots.doubtful]
-    mappings_node = len(blocks) + len(roots.globals)
+    heaps, unnamed = ([], roots.mappings.target) if runtimes else by_heap(process, roots.mappings)
+    others = RootGroup(lambda: OTHER_MAPPINGS, np.r_[unnamed, managed])
+    groups = [*roots.globals, *heaps, others, *roots.doubtful]
+    mappings_node = len(blocks) + len(roots.globals) + len(heaps)
     first_doubtful = mappings_node + bool(runtimes)  # a runtime's own heaps are among the mappings
 
     edges = scanner.edges(chunks.free, [group.targets for group in groups])
@@ -95,7 +96,7 @@ def _types(process: Process, blocks: Allocations, sizes: Array, symbols: Symbols
     """A block's C++ class if it starts with a vtable pointer, else its size."""
     names = [f"chunks of {size(8 * step)}" for step in range(EXACT_SIZES // 8 + 1)]
     names += [f"chunks of {size(1 << bits >> 1)} to {size(1 << bits)}" for bits in range(1, 64)]
-    modules = Ranges.of(*zip(*((signed(m.base), signed(m.base + m.size)) for m in process.modules), strict=True))
+    modules = symbols.modules
     types, by_vtable, by_name = np.zeros(len(sizes), np.int16), dict[int, int](), dict[str, int]()
     for first in range(0, len(blocks), ROWS_PER_STEP):
         rows = slice(first, min(first + ROWS_PER_STEP, len(blocks)))
@@ -109,10 +110,9 @@ def _types(process: Process, blocks: Allocations, sizes: Array, symbols: Symbols
         candidates = np.flatnonzero(((first_words < below) & (first_words > 0)) | (first_words >= above))
         candidates = candidates[modules.index(first_words[candidates]) >= 0]
         vtables, which = np.unique(first_words[candidates], return_inverse=True)
-        for vtable in vtables.tolist():
-            if vtable not in by_vtable and len(by_vtable) < MAX_VTABLES:
-                name = symbols.class_of(vtable)
-                by_vtable[vtable] = by_name.setdefault(name, UNTYPED + len(by_name)) if name else 0
+        fresh = [vtable for vtable in vtables.tolist() if vtable not in by_vtable][: MAX_VTABLES - len(by_vtable)]
+        for vtable, name in zip(fresh, symbols.classes_of(np.array(fresh, np.int64)), strict=True):
+            by_vtable[vtable] = by_name.setdefault(name, UNTYPED + len(by_name)) if name else 0
         classes = np.array([by_vtable.get(vtable, 0) for vtable in vtables.tolist()], np.int32)[which]
         part[candidates[classes > 0]] = classes[classes > 0]
     return types, names + list(by_name)

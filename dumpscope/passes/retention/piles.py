@@ -69,7 +69,8 @@ class PileFinder:
             with_names = [child for child in children if go_by_type or self._label(child)]
             sizes = retained[with_names]
             is_mixed = len(with_names) < len(children) or 2 * int(sizes.sum()) < retained[number]
-            if with_names and (not is_mixed or sizes.max() >= STANDS_ALONE * self.least):
+            is_script = self._label(number) == "module __main__"  # its variables are the ones that the reader wrote
+            if with_names and (is_script or not is_mixed or sizes.max() >= STANDS_ALONE * self.least):
                 self._forks.append(number)
                 for child in children:
                     yield from self._descend(child, child, depth + 1)

@@ -6,10 +6,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dumpscope.model.dump import Module, Process, Thread
 from dumpscope.model.ranges import Array, Ranges, signed
-from dumpscope.model.regions import Kind, has_permission
+from dumpscope.model.regions import Kind, has_permission, numbers
 from dumpscope.model.text import MIB
 from dumpscope.passes.glibc.arenas import user_regions
 from dumpscope.passes.glibc.chunks import Chunks
@@ -18,6 +19,7 @@ from dumpscope.passes.retention.symbols import Globals, Symbols
 
 RED_ZONE = 128  # below the stack pointer, where an x86-64 leaf function keeps its locals
 MAX_THREAD_STACK = 16 * MIB  # a larger region may be a stack merged with other memory
+MAX_WITHHELD = MIB  # libraries keep a few pages of keys and random state out of every dump
 NEIGHBOURING_WORDS = 8  # pointers this close in data with no symbols are taken for one variable
 
 
@@ -38,7 +40,25 @@ def roots_are_complete(process: Process) -> bool:
     # A stack overflow leaves the pointer in no mapping that could be captured.
     on_stacks = pointers[stacks.index(pointers) >= 0]
     captured = process.memory.captured
-    return not process.truncated and bool(len(stacks & captured)) and bool((captured.index(on_stacks) >= 0).all())
+    has_stacks = bool(len(stacks & captured)) and bool((captured.index(on_stacks) >= 0).all())
+    return has_stacks and not process.truncated and not _withholds_memory(process)
+
+
+def _withholds_memory(process: Process) -> bool:
+    """Whether memory in use is missing that can hold pointers: marked as not to be dumped, or a heap in a file."""
+    regions = process.regions
+    may_point = has_permission(regions, "w") & regions["kind"].isin([Kind.ANONYMOUS, Kind.HEAP]).to_numpy()
+    return int(numbers(regions, "resident")[may_point & (numbers(regions, "captured") == 0)].sum()) > MAX_WITHHELD
+
+
+def by_heap(process: Process, pointers: Pointers) -> tuple[list[RootGroup], Array]:
+    """A group for each heap that has a name and is not walked, and the targets that are left."""
+    regions = process.regions
+    is_named = (regions["kind"] == Kind.HEAP) & regions["owner"].notna() & (regions["path"] != "[heap]")
+    codes, owners = pd.factorize(regions["owner"].where(is_named))
+    owner = codes[user_regions(process).index(pointers.address)]
+    groups = [RootGroup(partial(str, name), pointers.target[owner == code]) for code, name in enumerate(owners)]
+    return groups, pointers.target[owner < 0]
 
 
 def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symbols) -> Roots:
@@ -105,6 +125,6 @@ def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator
 
 
 def _variable_name(module: Module, table: Globals | None, symbol: int, address: int) -> str:
-    if table and symbol >= 0:
-        return f"global {table.name(symbol)} of {module.name}"
+    if table and symbol >= 0 and (name := table.name(symbol)):
+        return f"global {name} of {module.name}"
     return f"global {module.name}+{address - module.base:#x}"

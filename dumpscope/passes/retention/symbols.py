@@ -2,120 +2,104 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from dumpscope.model.demangle import MAX_MANGLED_LENGTH, demangle, short_name
 from dumpscope.model.dump import Module, Process
-from dumpscope.model.elf import PT_LOAD, ElfImage, parse_image
+from dumpscope.model.elf import PT_LOAD, parse_image
+from dumpscope.model.memory import PAGE
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.model.text import clean_name
+from dumpscope.model.symbols import OBJECTS, SymbolTable, file_symbols
 from dumpscope.passes.binaries import Binaries, Binary
 
-SHT_SYMTAB, SHT_DYNSYM, STT_OBJECT = 2, 11, 1
-MAX_MANGLED_LENGTH = 1024
-
-_SECTION = {
-    4: "name:4 type:4 flags:4 address:4 offset:4 size:4 link:4 info:4 align:4 entry:4",
-    8: "name:4 type:4 flags:8 address:8 offset:8 size:8 link:4 info:4 align:8 entry:8",
-}
-_SYMBOL = {4: "name:4 value:4 size:4 info:1 other:1 section:2", 8: "name:4 info:1 other:1 section:2 value:8 size:8"}
-_STANDARD = {"St": "std", "Sa": "std::allocator", "Sb": "std::basic_string", "Ss": "std::string"}
-_STANDARD |= {"Si": "std::istream", "So": "std::ostream", "Sd": "std::iostream"}
-_PART = re.compile(r"(S[tabsiod])|[LK]*(B?)([1-9]\d{0,3})")
+_NAME_PART = re.compile(r"S[tabsiod]|B?([1-9]\d{0,3})")
 _TYPE_NAME = re.compile(rb"\*?[NSZ1-9][\w$.]+")
 
 
 class Globals(NamedTuple):
     ranges: Ranges  # in the process
-    name_offsets: Array
-    binary: Binary
+    table: SymbolTable
 
-    def name(self, row: int) -> str:
-        raw = self.binary.read(int(self.name_offsets[row]), MAX_MANGLED_LENGTH).partition(b"\0")[0]
-        text = raw.decode(errors="replace").partition("@")[0]
-        return clean_name((demangle(text[2:]) if text.startswith("_Z") else None) or text)
+    def name(self, row: int) -> str | None:
+        symbol = self.table.name(row)
+        return _brief(demangle(symbol)) if symbol else None
 
 
-def demangle(mangled: str) -> str | None:
-    """The qualified name in an Itanium ABI symbol or type name. Template arguments are left out."""
-    if mangled.startswith("Z"):  # local to a function
-        function, local = demangle(mangled[1:].lstrip("Z")), demangle(mangled.rpartition("E")[2].lstrip("Z"))
-        return function and f"{function}()::{local or '…'}"
-    parts, position = [], int(mangled.startswith("N"))
-    while found := _PART.match(mangled, position):
-        position = found.end() + int(found[3] or 0)
-        if position > len(mangled):
-            return None
-        if not found[2]:  # an ABI tag is no part of the name
-            name = _STANDARD[found[1]] if found[1] else mangled[found.end() : position]
-            parts.append("(anonymous)" if name.startswith("_GLOBAL__N") else name)
-    return "::".join(parts) + ("<…>" if mangled.startswith("I", position) else "") if parts else None
+def class_name(mangled: str) -> str | None:
+    """From the text in a type_info. Template arguments are cut off first: PyTorch has 12,000 classes that differ so."""
+    position = int(mangled.startswith("N"))
+    while part := _NAME_PART.match(mangled, position):
+        position = part.end() + int(part[1] or 0)
+    if position > 1 and mangled.startswith("I", position):
+        template = _type_name(mangled[:position] + "E" * mangled.startswith("N"))
+        return template and f"{template}<…>"
+    return _type_name(mangled)
 
 
-def _table(binary: Binary, image: ElfImage, fields: dict[int, str], offset: int, size: int) -> Array:
-    pairs = (field.split(":") for field in fields[image.header.word_size].split())
-    record = np.dtype([(name, f"{image.header.byte_order}u{width}") for name, width in pairs])
-    data = binary.read(offset, size)
-    return np.frombuffer(data, record, len(data) // record.itemsize)
+@lru_cache(maxsize=4096)
+def _type_name(mangled: str) -> str | None:
+    before, found, name = demangle(f"_ZTS{mangled}").partition("typeinfo name for ")
+    return _brief(name) if found and not before else None
+
+
+def _brief(name: str) -> str:
+    return short_name(name).replace("(anonymous namespace)", "(anonymous)")
 
 
 class Symbols:
     def __init__(self, process: Process, binaries: Binaries) -> None:
-        self.process, self.memory, self.binaries = process, process.memory, binaries
-        self._file = cache(self._open)
-
-    def _open(self, module: Module) -> tuple[Binary, ElfImage] | None:
-        binary = self.binaries.find(module)
-        image = parse_image(binary.read, mapped=False) if binary else None
-        return (binary, image) if binary and image else None
+        self.memory, self.binaries = process.memory, binaries
+        self.modules = Ranges.union(Ranges.span(module.base, module.size) for module in process.modules)
+        self._module_of_page, self._segments = cache(process.module_at), cache(self._loaded_segments)
 
     def globals_of(self, module: Module) -> Globals | None:
-        if not (file := self._file(module)):
-            return None
-        binary, image = file
-        header = image.header.fields
-        sections = _table(binary, image, _SECTION, header.e_shoff, header.e_shnum * header.e_shentsize)
-        tables = [section for kind in (SHT_SYMTAB, SHT_DYNSYM) for section in sections[sections["type"] == kind]]
-        if not tables or tables[0]["link"] >= len(sections):
-            return None
-        symbols = _table(binary, image, _SYMBOL, int(tables[0]["offset"]), int(tables[0]["size"]))
-        symbols = symbols[(symbols["info"] & 15 == STT_OBJECT) & (symbols["size"] > 0) & (symbols["section"] != 0)]
-        symbols = symbols[np.argsort(symbols["value"], kind="stable")]
-        start = symbols["value"].astype(np.int64) + (module.base - image.link_base)
-        strings = int(sections["offset"][tables[0]["link"]]) % (1 << 62)
-        ranges = Ranges(start, start + symbols["size"].astype(np.int64))
-        return Globals(ranges, symbols["name"].astype(np.int64) + strings, binary)
+        """From whichever file of this build has the most symbols."""
+        found = []
+        for binary in (self.binaries.find(module), *self.binaries.debug_files(module)):
+            image = parse_image(binary.read, mapped=False) if binary else None
+            if binary and image and (table := file_symbols(binary.read, image.header, OBJECTS)):
+                start = table.start + (module.base - image.link_base)
+                found.append(Globals(Ranges(start, start + table.size), table))
+        return max(found, key=lambda each: len(each.table), default=None)
 
-    def class_of(self, vtable: int) -> str | None:
+    def classes_of(self, vtables: Array) -> Iterator[str | None]:
         """Before a vtable come a zero offset and the class's type_info, whose second word leads to its name."""
         word = self.memory.word_size
-        if self._word(vtable - 2 * word) != 0 or not (info := self._word(vtable - word)):
-            return None
-        if not self.process.module_at(self._word(info) or 0):  # a type_info has a vtable of its own
-            return None
-        name, terminator, _ = self._read(self._word(info + word) or 0, MAX_MANGLED_LENGTH).partition(b"\0")
-        readable = demangle(name.decode().lstrip("*")) if terminator and _TYPE_NAME.fullmatch(name) else None
-        return clean_name(readable) if readable else None
+        info = self._words(vtables - word)
+        has_info = (self._words(vtables - 2 * word) == 0) & (self.modules.index(self._words(info)) >= 0)
+        for address in np.where(has_info, self._words(info + word), 0).tolist():
+            name, terminator, _ = self._read(address, MAX_MANGLED_LENGTH).partition(b"\0")
+            yield class_name(name.decode().lstrip("*")) if terminator and _TYPE_NAME.fullmatch(name) else None
 
-    def _word(self, address: int) -> int | None:
-        data = self._read(address, self.memory.word_size)
-        return int(np.frombuffer(data, self.memory.word_dtype)[0]) if len(data) == self.memory.word_size else None
+    def _words(self, addresses: Array) -> Array:
+        """One from each address in a module, or -1."""
+        memory, in_module = self.memory, self.modules.index(addresses) >= 0
+        captured = in_module & (memory.offsets(addresses, memory.word_size) >= 0)
+        words = np.where(captured, memory.gather(addresses), -1)
+        for row in np.flatnonzero(in_module & ~captured).tolist():
+            if len(data := self._read(int(addresses[row]), memory.word_size)) == memory.word_size:
+                words[row] = np.frombuffer(data, memory.word_dtype)[0]
+        return words
 
     def _read(self, address: int, limit: int) -> bytes:
         """From a module's memory, or from its file where the dump left constant data out."""
-        module = self.process.module_at(address)
+        module = self._module_of_page(address // PAGE * PAGE)
         if module is None:
             return b""
-        return self.memory.read_some(address, limit) or next(self._read_file(module, address, limit), b"")
+        return self.memory.read_some(address, limit) or self._read_file(module, address, limit)
 
-    def _read_file(self, module: Module, address: int, limit: int) -> Iterator[bytes]:
-        if file := self._file(module):
-            binary, image = file
-            linked = address - module.base + image.link_base
-            for start, size, offset in image.segments[image.segments["type"] == PT_LOAD][
-                ["vaddr", "filesz", "offset"]
-            ].tolist():
-                if 0 <= linked - start < size:
-                    yield binary.read(offset + linked - start, min(limit, start + size - linked))
+    def _read_file(self, module: Module, address: int, limit: int) -> bytes:
+        for start, size, offset, binary in self._segments(module):
+            if 0 <= address - start < size:
+                return binary.read(offset + address - start, min(limit, start + size - address))
+        return b""
+
+    def _loaded_segments(self, module: Module) -> list[tuple[int, int, int, Binary]]:
+        binary = self.binaries.find(module)
+        if binary is None or (image := parse_image(binary.read, mapped=False)) is None:
+            return []
+        loaded = image.segments[image.segments["type"] == PT_LOAD][["vaddr", "filesz", "offset"]].tolist()
+        return [(start + module.base - image.link_base, size, offset, binary) for start, size, offset in loaded]

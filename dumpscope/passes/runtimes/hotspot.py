@@ -67,5 +67,5 @@ def _compressed_heap(space: Unowned) -> tuple[int, int] | None:
 def _holds_metadata(space: Unowned, row: int, jvm_data: Ranges) -> bool:
     """Every class, method and constant pool starts with the address of one of libjvm's vtables."""
     words: Array = space.memory.words(int(space.start[row]), min(int(space.size[row]), METADATA_SAMPLE))
-    vtables = np.count_nonzero(jvm_data.index(words.astype(np.int64)) >= 0)
+    vtables = int(np.count_nonzero(jvm_data.index(words.astype(np.int64)) >= 0))
     return words.nbytes >= 16 * MAX_BYTES_PER_VTABLE and vtables * MAX_BYTES_PER_VTABLE >= words.nbytes

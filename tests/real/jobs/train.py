@@ -17,5 +17,6 @@ for step, (images, labels) in enumerate(torch.utils.data.DataLoader(data, 64, sh
     nn.functional.cross_entropy(model(images), labels).backward()
     optimizer.step()
     if step == 20:
-        print(json.dumps({"dataset": data.tensors[0].nbytes}), flush=True)
+        parameters = sum(each.nbytes for each in model.parameters())
+        print(json.dumps({"dataset": data.tensors[0].nbytes, "parameters": parameters}), flush=True)
         signal.pause()
