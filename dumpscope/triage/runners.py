@@ -36,10 +36,12 @@ def run_locally(tasks: list[Task], jobs: int) -> Iterator[TriagedDump]:
     pool = ThreadPoolExecutor(jobs)
     try:
         yield from (future.result() for future in as_completed([pool.submit(run_task, task) for task in tasks]))
-    finally:
+    except BaseException:  # otherwise the children are idle, and end when their input does
         pool.shutdown(wait=False, cancel_futures=True)
         for child in list(_children.values()):
             child.terminate()
+        raise
+    finally:
         pool.shutdown()
         while _children:
             with suppress(OSError):

@@ -36,7 +36,7 @@ def triage_one(task: Task) -> TriagedDump:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, so that a half-written page is removed
     for line in sys.stdin.buffer:
         task = msgspec.json.decode(line, type=Task)
         try:
@@ -50,5 +50,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt, BrokenPipeError):
+    with suppress(BrokenPipeError):
         main()

@@ -30,6 +30,7 @@ def fleet(workloads, tmp_path):
 
 def triage(folder, *flags):
     result = run_cli("triage", "dumps", "--json", *flags, cwd=folder, check=True)
+    assert "Traceback" not in result.stderr
     index = json.loads(result.stdout)
     published_schema("triage").validate(index)
     return index, result.stderr
