@@ -5,8 +5,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dumpscope.model.errors import DumpscopeError
-from dumpscope.model.snapshot import PROC_FILES
+from dumpscope.model.snapshot import MEMINFO_MEMBER, PROC_FILES
 from dumpscope.model.triage import Cause, TriagedDump
+
+# What `cp -r /proc/PID` brings besides. None of it is an input.
+OTHER_PROC_NAMES = frozenset(
+    """
+    arch_status attr autogroup auxv cgroup clear_refs cmdline comm coredump_filter cpu_resctrl_groups cpuset cwd environ
+    exe fd fdinfo gid_map io ksm_merging_pages ksm_stat latency limits loginuid make-it-fail map_files mem meminfo
+    mountinfo mounts mountstats net ns numa_maps oom_adj oom_score oom_score_adj pagemap patch_state personality
+    projid_map root sched schedstat seccomp_cache sessionid setgroups stack stat statm syscall task timens_offsets timers
+    timerslack_ns uid_map wchan
+    """.split()
+)
 
 
 def find_inputs(paths: Iterable[str], ours: Iterable[Path]) -> list[Path]:
@@ -15,13 +26,14 @@ def find_inputs(paths: Iterable[str], ours: Iterable[Path]) -> list[Path]:
 
     def under(folder: Path) -> Iterator[Path]:
         for parent, folders, files in os.walk(folder):
-            folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name) not in left_out)
-            if set(files) & set(PROC_FILES) and set(files) <= {*PROC_FILES, "meminfo"}:
+            passed_over = {name for name in (*folders, *files) if name[0] == "."}
+            if set(files) & set(PROC_FILES):
                 yield Path(parent)
-            else:
-                yield from (
-                    Path(parent, name) for name in sorted(files) if name[0] != "." and Path(parent, name).is_file()
-                )
+                passed_over.update(PROC_FILES, OTHER_PROC_NAMES)
+            elif any(Path(parent, name, "status").is_file() for name in folders):
+                passed_over.add(MEMINFO_MEMBER)
+            folders[:] = sorted(name for name in set(folders) - passed_over if Path(parent, name) not in left_out)
+            yield from filter(Path.is_file, (Path(parent, name) for name in sorted(set(files) - passed_over)))
 
     found: list[Path] = []
     for path in map(Path, paths):

@@ -45,7 +45,7 @@ class Task(msgspec.Struct):
         return self.page.parent / NOTES / self.page.stem
 
     def stamp(self) -> str:
-        files = sorted(self.input.iterdir()) if self.input.is_dir() else [self.input]
+        files = sorted(filter(Path.is_file, self.input.iterdir())) if self.input.is_dir() else [self.input]
         states = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
         return repr((VERSION, self.binaries, self.graph_limit, states))
 

@@ -94,3 +94,16 @@ def test_dask_cluster_gives_the_same_groups(fleet):
 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         assert_grouped(triage(fleet, "--scheduler", cluster.scheduler_address)[0])
+
+
+def test_whole_copy_of_a_proc_folder_is_one_input(workloads, tmp_path):
+    copy = tmp_path / "dumps/1234"
+    for folder in (copy, copy / "task/1234"):
+        shutil.copytree(workloads.glibc_heap("compact").proc, folder)
+        (folder / "environ").write_text("A=1")
+        (folder / "exe").symlink_to(tmp_path / "gone")
+    (tmp_path / "dumps/meminfo").write_text("MemTotal: 1024 kB\n")
+    shutil.copy(sample("crash.core"), copy / "core")
+    index, _ = triage(tmp_path, "--jobs", "1")
+    assert sorted(dump["path"] for group in index["groups"] for dump in group["dumps"]) == [str(copy), f"{copy}/core"]
+    assert index["failed"] == []
