@@ -8,6 +8,7 @@ import pytest
 
 from dumpscope.model.demangle import demangle, short_name
 from tests.stacks.helpers import CHAIN, Crashed
+from tests.support.reports import analyze
 from tests.support.tools import need_program
 from tests.support.workloads import WORKLOADS
 
@@ -95,3 +96,11 @@ def test_demangling(symbol, short):
 def test_symbol_that_doubles_at_every_step_is_not_expanded():
     steps = "".join(f"S_IS{digit}_S{digit}_E" for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY")
     assert demangle(f"_ZN1a1fE1PIiiE{steps}").startswith("a::f")
+
+
+def test_another_build_is_not_mentioned_where_nothing_crashed(workloads, tmp_path):
+    program = shutil.copy(workloads.build("glibc_heap.c"), tmp_path / "server")
+    core = workloads.capture(program, "compact").kernel
+    shutil.copy(workloads.build("glibc_heap.c", "-static"), program)
+    assert analyze(core)["source"]["warnings"] == []
+    assert "other builds" in analyze(core, binaries=tmp_path)["source"]["warnings"][0]

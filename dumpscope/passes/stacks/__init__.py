@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dumpscope.model.claims import PassResult
 from dumpscope.model.common import Gap
 from dumpscope.model.dump import Process
-from dumpscope.model.stacks import Crash, ThreadReport, Trust
+from dumpscope.model.stacks import Crash, Frame, ThreadReport, Trust
 from dumpscope.model.text import counted
 from dumpscope.passes.cpython import CPythonResult
 from dumpscope.passes.glibc import GlibcResult
@@ -33,11 +33,14 @@ def read_stacks(
         assert python
         thread.python_frames, thread.holds_gil = python.frames.get(thread.id, []), python.gil_holder == thread.id
     _mark_equal_stacks(threads, crash)
-    mismatched = sorted(options.binaries.mismatched & {module.name for module in process.modules})
+    blamed = _blamed_frames(threads, crash)
+    # Any host has its own builds at the recorded paths. That matters only where it costs a crash its names.
+    wanted = {module.name for module in process.modules} if options.binaries.folder else {f.module for f in blamed}
+    mismatched = sorted(name for name in options.binaries.mismatched if name in wanted)
     return PassResult(
         Stacks(threads, crash),
         warnings=[_mismatch_warning(mismatched)] if mismatched else [],
-        gaps=_gaps(process, threads, crash),
+        gaps=_gaps(process, blamed),
     )
 
 
@@ -57,9 +60,12 @@ def _mismatch_warning(names: list[str]) -> str:
     return f"The files found for {listed} are other builds (their ids do not match the dump's), so they were not used."
 
 
-def _gaps(process: Process, threads: list[ThreadReport], crash: Crash | None) -> list[Gap]:
+def _blamed_frames(threads: list[ThreadReport], crash: Crash | None) -> list[Frame]:
     crashed = [thread for thread in threads if crash and not crash.sent_from_outside and thread.id == crash.thread]
-    frames = [frame for thread in crashed for frame in thread.frames[(crash.frame if crash else 0) :][:4]]
+    return [frame for thread in crashed for frame in thread.frames[(crash.frame if crash else 0) :][:4]]
+
+
+def _gaps(process: Process, frames: list[Frame]) -> list[Gap]:
     if not any(frame.module and (frame.trust == Trust.SCAN or not frame.function) for frame in frames):
         return []
     files = "programs, libraries and debug files" if process.os == "linux" else "binaries and Breakpad `.sym` files"
