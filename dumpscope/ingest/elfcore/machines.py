@@ -1,7 +1,9 @@
 """Architectures, and the order of their registers in NT_PRSTATUS."""
 
+import struct
 from typing import NamedTuple
 
+from dumpscope.model.dump import Thread
 from dumpscope.model.elf import ElfHeader
 
 
@@ -51,3 +53,27 @@ def machine_of(header: ElfHeader) -> Machine:
     name = header.fields.e_machine
     fallback = Machine(name.removeprefix("EM_").lower() if isinstance(name, str) else None)
     return _MACHINES.get((name, header.word_size), fallback)
+
+
+def integers(data: bytes, width: int, header: ElfHeader) -> tuple[int, ...]:
+    return struct.unpack_from(f"{header.byte_order}{len(data) // width}{'Q' if width == 8 else 'I'}", data)
+
+
+def read_auxv(data: bytes, header: ElfHeader) -> dict[int, int]:
+    words = integers(data, header.word_size, header)
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
+def read_thread(thread_id: int, register_set: bytes, header: ElfHeader) -> Thread:
+    machine = machine_of(header)
+    values = integers(register_set, machine.register_size or header.word_size, header)
+    registers = {name: value for name, value in zip(machine.registers.split(), values, strict=False) if name != "-"}
+    if machine.arch == "s390" and "pc" in registers:
+        registers["pc"] &= 0x7FFFFFFF  # the top bit is the addressing mode
+    return Thread(
+        thread_id,
+        registers=registers,
+        pc=registers.get(machine.pc),
+        sp=registers.get(machine.sp),
+        thread_pointer=registers.get(machine.thread_pointer or "") or None,
+    )

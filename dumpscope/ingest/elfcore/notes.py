@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dumpscope.ingest import signals
-from dumpscope.ingest.elfcore.machines import Machine
+from dumpscope.ingest.elfcore.machines import Machine, integers, read_auxv, read_thread
 from dumpscope.model.dump import Thread, check_thread_count
 from dumpscope.model.elf import ElfHeader, Note
 from dumpscope.model.ranges import hex_address
@@ -49,17 +49,13 @@ def read_notes(notes: list[Note], header: ElfHeader, machine: Machine) -> CoreNo
     return CoreNotes(next((name.decode().lower() for name in (b"FreeBSD", b"OpenBSD") if name in owners), None))
 
 
-def _integers(data: bytes, width: int, header: ElfHeader) -> tuple[int, ...]:
-    return struct.unpack_from(f"{header.byte_order}{len(data) // width}{'Q' if width == 8 else 'I'}", data)
-
-
 def _linux(notes: list[Note], header: ElfHeader, machine: Machine) -> CoreNotes:
     core = CoreNotes("linux", _writer(notes, header))
     pending: list[int] = []  # each thread's signal
     details: dict[int, bytes] = {}  # NT_SIGINFO, by the position of the thread before it
     for note in notes:
         if note.type == NT_PRSTATUS and len(note.data) >= 112:
-            core.threads.append(_thread(note.data, header, machine))
+            core.threads.append(_thread(note.data, header))
             pending.append(struct.unpack_from(header.byte_order + "h", note.data, 12)[0])
             check_thread_count(len(core.threads))
         elif note.type == NT_PRPSINFO and len(note.data) >= 124:
@@ -69,12 +65,11 @@ def _linux(notes: list[Note], header: ElfHeader, machine: Machine) -> CoreNotes:
         elif note.type == NT_SIGINFO and len(note.data) >= 24:
             details.setdefault(max(len(core.threads) - 1, 0), note.data)
         elif note.type == NT_AUXV:
-            words = _integers(note.data, header.word_size, header)
-            core.auxv = dict(zip(words[::2], words[1::2], strict=False))
+            core.auxv = read_auxv(note.data, header)
         elif note.type == NT_FILE:
             core.files = _files(note.data, header.word_size, header) or _files(note.data, 8, header)
         elif note.type in (NT_386_TLS, NT_ARM_TLS) and core.threads and len(note.data) >= 8:
-            words = _integers(note.data, header.word_size, header)
+            words = integers(note.data, header.word_size, header)
             pointer = words[1] if note.type == NT_386_TLS else words[0]  # the first user_desc's base_addr
             if core.threads[-1].thread_pointer is None:
                 core.threads[-1] = dataclasses.replace(core.threads[-1], thread_pointer=pointer or None)
@@ -90,29 +85,21 @@ def _writer(notes: list[Note], header: ElfHeader) -> str:
     )
 
 
-def _thread(status: bytes, header: ElfHeader, machine: Machine) -> Thread:
+def _thread(status: bytes, header: ElfHeader) -> Thread:
     id_offset, registers_offset = (32, 112) if header.word_size == 8 else (24, 72)
-    values = _integers(status[registers_offset:], machine.register_size or header.word_size, header)
-    registers = {name: value for name, value in zip(machine.registers.split(), values, strict=False) if name != "-"}
-    if machine.arch == "s390" and "pc" in registers:
-        registers["pc"] &= 0x7FFFFFFF  # the top bit is the addressing mode
-    return Thread(
-        struct.unpack_from(header.byte_order + "i", status, id_offset)[0],
-        registers=registers,
-        pc=registers.get(machine.pc),
-        sp=registers.get(machine.sp),
-        thread_pointer=registers.get(machine.thread_pointer or "") or None,
+    return read_thread(
+        struct.unpack_from(header.byte_order + "i", status, id_offset)[0], status[registers_offset:], header
     )
 
 
 def _files(data: bytes, width: int, header: ElfHeader) -> list[MappedFile]:
     """Empty unless the note makes sense with words of this width: some 32-bit MIPS cores have 64-bit ones."""
-    count, unit = _integers(data[: 2 * width].ljust(2 * width, b"\0"), width, header)
+    count, unit = integers(data[: 2 * width].ljust(2 * width, b"\0"), width, header)
     paths_offset = (2 + 3 * count) * width
     paths = data[paths_offset:].split(b"\0")
     if not unit or unit > 1 << 30 or paths_offset > len(data) or len(paths) < count:
         return []
-    rows = _integers(data[2 * width : paths_offset], width, header)
+    rows = integers(data[2 * width : paths_offset], width, header)
     names = {path: clean_path(path) for path in set(paths)}
     return [
         MappedFile(start, end, offset * unit % (1 << 64), names[path])
@@ -152,7 +139,7 @@ def _add_signal_details(crash: Crash, info: bytes, pid: int | None, header: ElfH
     if crash.reason in signals.FAULT_SIGNALS and code > 0:
         crash.detail = signals.fault_detail(crash.reason, code)
         if code != signals.SI_KERNEL:  # a general protection fault has no address
-            crash.address = hex_address(_integers(fields, header.word_size, header)[0])
+            crash.address = hex_address(integers(fields, header.word_size, header)[0])
 
 
 def _netbsd(notes: list[Note], header: ElfHeader) -> CoreNotes:

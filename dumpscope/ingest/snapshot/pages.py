@@ -1,14 +1,14 @@
 """Gives a snapshot's process its residency, and its memory and threads where they were saved."""
 
-import struct
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from dumpscope.ingest.capture import measure_capture, ordered
-from dumpscope.ingest.elfcore.machines import machine_of
+from dumpscope.ingest.elfcore.machines import machine_of, read_auxv, read_thread
 from dumpscope.ingest.files import check_room, map_file
 from dumpscope.ingest.linux_modules import modules_from_regions
 from dumpscope.model import elf
@@ -36,8 +36,7 @@ def add_pages(
         process.memory = _address_space(contents, _ranges(pages.saved), _ranges(pages.zero_filled), header)
     process.arch = machine_of(header).arch
     process.threads = [_thread(each, header) for each in pages.threads]
-    words = _integers(pages.auxv, header.word_size, header)
-    process.auxv = dict(zip(words[::2], words[1::2], strict=False))
+    process.auxv = read_auxv(pages.auxv, header)
     process.modules = modules_from_regions(process.regions, process.memory, page_size)
     measure_capture(process)
 
@@ -75,15 +74,6 @@ def _address_space(contents: zstd.ZstdFile, saved: Ranges, zero_filled: Ranges, 
     )
 
 
-def _integers(data: bytes, width: int, header: elf.ElfHeader) -> tuple[int, ...]:
-    return struct.unpack_from(f"{header.byte_order}{len(data) // width}{'Q' if width == 8 else 'I'}", data)
-
-
 def _thread(saved: SavedThread, header: elf.ElfHeader) -> Thread:
-    machine = machine_of(header)
-    values = _integers(saved.registers, machine.register_size or header.word_size, header)
-    registers = {name: value for name, value in zip(machine.registers.split(), values, strict=False) if name != "-"}
-    pointer = saved.thread_pointer or registers.get(machine.thread_pointer or "")
-    return Thread(
-        saved.id, clean_name(saved.name), registers, registers.get(machine.pc), registers.get(machine.sp), pointer
-    )
+    thread = read_thread(saved.id, saved.registers, header)
+    return replace(thread, name=clean_name(saved.name), thread_pointer=saved.thread_pointer or thread.thread_pointer)
