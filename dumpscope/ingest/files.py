@@ -31,9 +31,15 @@ MAX_COMPRESSION_LAYERS = 2
 DISK_RESERVE = 256 * MIB
 BLOCK = 64 * KIB
 
+
+def _open_zstd(file: IO[bytes]) -> Any:
+    window = zstd.DecompressionParameter.window_log_max  # the default refuses what `zstd --long=28` and up write
+    return zstd.open(file, options={window: window.bounds()[1]})
+
+
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x28\xb5\x2f\xfd": zstd.open,
-    b"\x50\x2a\x4d\x18": zstd.open,  # pzstd starts with a skippable frame
+    b"\x28\xb5\x2f\xfd": _open_zstd,
+    b"\x50\x2a\x4d\x18": _open_zstd,  # pzstd starts with a skippable frame
     b"\x04\x22\x4d\x18": lz4.frame.open,
     b"\xfd7zXZ\0": lzma.open,
     b"\x1f\x8b": gzip.open,

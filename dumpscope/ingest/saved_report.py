@@ -19,13 +19,14 @@ from dumpscope.model.text import GIB, clean_name, size
 MAX_BYTES = 1 * GIB
 _PAYLOAD = re.compile(r"""<script[^<>]{0,200}\bid=["']?dumpscope-report\b[^<>]{0,200}>([A-Za-z0-9+/=\s]*)<""")
 _KEYS = "|".join(Report.__struct_fields__ + Diff.__struct_fields__)  # any may come first, once a tool has sorted them
-_JSON_START = re.compile(rf'\s*\{{\s*"(?:{_KEYS})"')
+_JSON_START = re.compile(rf'\s*\{{\s*"(?:schema"\s*:\s*\d|(?:{_KEYS})"\s*:\s*(?:[\[{{]|null))')  # not a log's "source"
 _NOT_A_DIFF = "it is a comparison, not a report. Give one of the two reports or dumps that it compares."
 
 
 class _Envelope(msgspec.Struct):
     schema: int
     before: msgspec.Raw = msgspec.Raw()
+    reports: msgspec.Raw = msgspec.Raw()
 
 
 def recognizes(head: bytes) -> bool:
@@ -45,6 +46,8 @@ def read(file: InputFile) -> Report:
             )
         if len(envelope.before):
             raise DumpscopeError(_NOT_A_DIFF)
+        if len(envelope.reports):
+            raise DumpscopeError("it is the index of a triage, not a report. Give one of the pages that it lists.")
         return from_json(document, Report)
     except (msgspec.DecodeError, binascii.Error, zlib.error, gzip.BadGzipFile, EOFError, RecursionError) as error:
         cause = clean_name(str(error))

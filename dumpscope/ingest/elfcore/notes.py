@@ -78,11 +78,11 @@ def _linux(notes: list[Note], header: ElfHeader, machine: Machine) -> CoreNotes:
 
 
 def _writer(notes: list[Note], header: ElfHeader) -> str:
+    if header.fields.e_shnum > 1:  # only gdb writes sections, and it leaves out NT_PRPSINFO where it cannot read /proc
+        return "gcore"
     if notes[0].type == NT_PRSTATUS:
         return "kernel"
-    return (
-        "createdump" if header.fields.e_ident.EI_OSABI == "ELFOSABI_LINUX" and header.fields.e_shnum <= 1 else "gcore"
-    )
+    return "createdump" if header.fields.e_ident.EI_OSABI == "ELFOSABI_LINUX" else "gcore"
 
 
 def _thread(status: bytes, header: ElfHeader) -> Thread:

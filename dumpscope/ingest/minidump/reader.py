@@ -89,7 +89,8 @@ def _add_regions(
     if not len(regions) and ranges.is_full:
         regions = regions_from_ranges(ranges, process.modules)
     process.regions = ordered(regions, warnings)
-    measure_capture(process)
+    if len(ranges.start):  # with no memory list, the total is the virtual size and not zero
+        measure_capture(process)
     if not len(regions) and process.memory:
         captured = process.memory.captured
         rows = captured.index(np.array([thread.sp or 0 for thread in process.threads], np.uint64).view(np.int64))

@@ -24,7 +24,9 @@ _ARCH_BY_PATH = {
 
 def process_from_files(texts: dict[str, str], warnings: list[str]) -> Process | None:
     """From the texts of one process's files, by file name."""
-    mappings = parse_mappings(texts.get("smaps") or texts.get("maps", ""))
+    mappings = parse_mappings(texts.get("smaps", ""))
+    if not len(mappings.regions):
+        mappings = parse_mappings(texts.get("maps", ""))
     mappings.rollups = parse_mappings(texts.get("smaps_rollup", "")).rollups
     status = parse_status(texts.get("status", ""))
     if not (len(mappings.regions) or mappings.rollups or status.figures):

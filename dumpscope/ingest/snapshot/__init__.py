@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import IO, TypeVar
 
 import msgspec
 
+from dumpscope.ingest.elfcore import PAGE_SIZES
 from dumpscope.ingest.files import decode
 from dumpscope.ingest.proc.parse import figures
 from dumpscope.ingest.proc.process import process_from_files
@@ -22,6 +24,7 @@ from dumpscope.model.text import GIB, clean_name, size
 MAX_PROCESSES = 5000
 MAX_MEMBERS = 100 * MAX_PROCESSES
 MAX_TEXT_BYTES = 2 * GIB  # of all the processes together
+LATEST_TIME = 1 << 34  # in the year 2514
 FOLDER_PATTERNS = ("*", "*/*", "*/*/*")
 
 Members = dict[str, Callable[[], IO[bytes]]]  # by their paths, with forward slashes
@@ -68,7 +71,7 @@ def read_members(members: Members, container: str) -> Dump:
     texts = _Texts(members)
     manifest = _manifest(texts) if layout.VERSION_MEMBER in members else None
     dump = Dump("snapshot" if manifest else "proc", [], warnings=list(manifest.warnings) if manifest else [])
-    folders = _process_folders(members)
+    folders = process_folders(members)
     if not folders:
         raise DumpscopeError(
             f"the {container} holds no maps, smaps, smaps_rollup or status from /proc. "
@@ -85,6 +88,7 @@ def read_members(members: Members, container: str) -> Dump:
             dump.warnings.append(f"The folder {clean_name(folder)} is left out: its files are empty or not from /proc.")
     if not dump.processes:
         raise DumpscopeError("its /proc files are empty or unreadable. Copy them with cp: tar sees them as empty.")
+    dump.warnings += _repeat_warnings(dump.processes)
     dump.processes = _parents_first(dump.processes)
     meminfo = min((name for name in members if posixpath.basename(name) == layout.MEMINFO_MEMBER), default="")
     dump.machine = _machine(figures(decode(texts.read(meminfo))), manifest.cgroup if manifest else None)
@@ -95,10 +99,13 @@ def read_members(members: Members, container: str) -> Dump:
 def _manifest(texts: _Texts) -> layout.Manifest:
     if texts.parse(layout.VERSION_MEMBER, int) > layout.VERSION:
         raise DumpscopeError("the snapshot was written by a newer dumpscope. Upgrade dumpscope to open it.")
-    return texts.parse(layout.MANIFEST_MEMBER, layout.Manifest)
+    manifest = texts.parse(layout.MANIFEST_MEMBER, layout.Manifest)
+    if manifest.page_size not in PAGE_SIZES or not 0 <= manifest.time < LATEST_TIME:
+        raise DumpscopeError("the snapshot is damaged. Copy it again.")
+    return manifest
 
 
-def _process_folders(members: Members) -> list[str]:
+def process_folders(members: Members) -> list[str]:
     every = {posixpath.dirname(name) for name in members if posixpath.basename(name) in layout.PROC_FILES}
     folders = [folder for folder in every if posixpath.basename(posixpath.dirname(folder)) != "task"]
     if len(folders) > MAX_PROCESSES:
@@ -118,6 +125,17 @@ def _process(folder: str, texts: _Texts, manifest: layout.Manifest | None, warni
         pages = texts.parse(member(layout.PAGES_MEMBER), layout.Pages)
         add_pages(process, pages, manifest.page_size, texts.members.get(member(layout.MEMORY_MEMBER)), warnings)
     return process
+
+
+def _repeat_warnings(processes: list[Process]) -> list[str]:
+    """Each of a process's threads has a folder with the whole process in it."""
+    copies = Counter((process.pid, process.name) for process in processes if process.pid is not None)
+    return [
+        f"Process {pid} is in {count} folders, so the group's sums count it {count} times. Keep one folder for each "
+        "process, or compare two moments with dumpscope diff."
+        for (pid, _), count in copies.most_common(1)
+        if count > 1
+    ]
 
 
 def _parents_first(processes: list[Process]) -> list[Process]:
