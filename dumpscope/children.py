@@ -11,7 +11,7 @@ from pathlib import Path
 PACKAGE_PARENT = Path(__file__).resolve().parents[1]
 
 
-def start_child(module: str, *arguments: str, **environment: str) -> subprocess.Popen[bytes]:
+def start_child(module: str, *arguments: str | bytes, **environment: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-m", module, *arguments],
         stdin=subprocess.PIPE,

@@ -44,7 +44,7 @@ def add_api(app: Flask, gate: Gate) -> None:
             file = files["file"]
             file.close()
             name = clean_name((file.filename or "").replace("\\", "/").rpartition("/")[2], 200) or "upload"
-            modified = form.get("modified", 0.0, type=float)
+            modified = form.get("modified", 0.0, type=float) // 1  # files copied together stay in the order of upload
             keep = form.get("keep", "").lower() in ("1", "true", "on", "yes")
             return accept(Path(file.stream.name), name, keep, modified if 0 < modified < time.time() else None)
 

@@ -76,9 +76,8 @@ class Jobs:
 
     def _spawn(self, entry: Entry) -> subprocess.Popen[bytes]:
         dump, incoming = (self.store.dumps / entry.id).resolve(), self.store.incoming.resolve()
-        return start_child(
-            "dumpscope.web.worker", str(dump), str(incoming / entry.id), entry.name, TMPDIR=str(incoming)
-        )
+        name = entry.name.encode()  # the child reads UTF-8, and the server's locale may not hold the name
+        return start_child("dumpscope.web.worker", str(dump), str(incoming / entry.id), name, TMPDIR=str(incoming))
 
     def _follow(self, entry_id: str, child: subprocess.Popen[bytes]) -> Message:
         """The child's last word: a summary or an error."""

@@ -15,6 +15,7 @@ from dumpscope.render import figures, words
 
 HEAP_DEPTH = 3  # deep enough to tell used from free
 MAX_SERIES = 7
+PLAUSIBLE_YEARS = range(1971, 3000)
 
 
 class SummaryPart(Struct):
@@ -38,7 +39,8 @@ class Summary(Struct):
 def summarize(report: Report) -> Summary:
     summary = Summary(words.title(report), report.program, report.processes[0].pid if report.processes else None)
     with suppress(ValueError):
-        summary.time = datetime.fromisoformat(report.source.time or "").timestamp()
+        if (moment := datetime.fromisoformat(report.source.time or "")).year in PLAUSIBLE_YEARS:
+            summary.time = moment.timestamp()
     if ledger := report.ledger:
         summary.total, summary.basis = ledger.bytes, ledger.basis
         summary.parts = [part for child in ledger.children for part in _parts([child])]

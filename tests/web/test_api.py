@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import dumpscope
 from dumpscope.web.app import create_app
 from dumpscope.web.gate import Gate
 from dumpscope.web.jobs import MAX_WAITING, Jobs
@@ -126,3 +127,19 @@ def test_queue_is_bounded(tmp_path, monkeypatch):
     client = create_app(Gate(Jobs(Store(tmp_path), 1), 1 << 20)).test_client()
     statuses = [client.post("/api/page/samples/proc").status_code for _ in range(MAX_WAITING + 1)]
     assert statuses == [202] * MAX_WAITING + [503]
+
+
+def test_name_that_the_servers_locale_cannot_hold(tmp_path, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    with Server(tmp_path) as server:
+        entry = server.upload(SMAPS, "内存")
+        assert server.outcome(entry)["status"] == "done"
+        assert server.get_json(f"/dumps/{entry}/report.json")["source"]["name"] == "内存"
+
+
+def test_report_with_an_impossible_time_does_not_break_the_library(server):
+    report = json.loads(dumpscope.analyze(sample("python.smaps")).to_json())
+    report["source"]["time"] = "0001-01-01T00:00:00+23:00"
+    assert server.outcome(server.upload(json.dumps(report).encode()))["status"] == "done"
+    assert server.request("GET", "/").status == 200
