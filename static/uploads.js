@@ -70,8 +70,9 @@ async function analyzeAll(jobs) {
       return null;
     }
   }));
-  if (document.querySelector("#uploads progress") || ids.includes(null)) return;
-  location.assign(ids.length === 1 ? `/dumps/${ids[0]}` : "/");
+  if (document.querySelector("#uploads progress")) return;
+  if (!ids.includes(null)) location.assign(ids.length === 1 ? `/dumps/${ids[0]}` : "/");
+  else if (ids.some(Boolean)) document.getElementById("refresh").hidden = false; // leaving would hide the errors
 }
 
 function analyzeFiles(files) {
