@@ -14,8 +14,8 @@ OTHER_PROC_NAMES = frozenset(
     arch_status attr autogroup auxv cgroup clear_refs cmdline comm coredump_filter cpu_resctrl_groups cpuset cwd environ
     exe fd fdinfo gid_map io ksm_merging_pages ksm_stat latency limits loginuid make-it-fail map_files mem meminfo
     mountinfo mounts mountstats net ns numa_maps oom_adj oom_score oom_score_adj pagemap patch_state personality
-    projid_map root sched schedstat seccomp_cache sessionid setgroups stack stat statm syscall task timens_offsets timers
-    timerslack_ns uid_map wchan
+    projid_map root sched schedstat seccomp_cache sessionid setgroups stack stat statm syscall task timens_offsets
+    timers timerslack_ns uid_map wchan
     """.split()
 )
 

@@ -11,7 +11,7 @@ import pytest
 import dumpscope
 from dumpscope.model.zstd import zstd
 from tests.support.reports import analyze, only_process, warning_ids
-from tests.support.tools import sample
+from tests.support.tools import ROOT, sample
 
 CORE = lzma.decompress(sample("crash.core").read_bytes())
 
@@ -71,7 +71,7 @@ def test_process_that_was_copied_twice_is_pointed_out(workloads, tmp_path):
 
 @pytest.mark.parametrize("change", [{"page_size": 0}, {"time": 1 << 60}])
 def test_snapshot_with_an_impossible_manifest_is_refused(tmp_path, change):
-    with zipfile.ZipFile(sample("workers.snapshot")) as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
+    with zipfile.ZipFile(ROOT / "samples/workers.snapshot") as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
         for name in old.namelist():
             content = old.read(name)
             new.writestr(name, json.dumps(json.loads(content) | change) if name == "snapshot.json" else content)

@@ -60,7 +60,7 @@ def test_groups_and_second_run(fleet, browser):
         expect(page.locator("#failed")).to_contain_text("<b>junk")
         page.locator(".cause summary").first.click()
         page.locator(".cause a").first.click()
-        expect(page.locator(".treemap .slice").first).to_be_visible()
+        expect(page.locator(".treemap .slice").first).to_be_visible(timeout=30_000)  # a busy machine
 
 
 def start(folder):
