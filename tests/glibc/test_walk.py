@@ -132,6 +132,14 @@ def test_another_allocator_is_named_and_is_no_empty_heap(workloads, name, librar
     assert_not_broken_down(workloads.capture("env", preload, workloads.build("some_blocks.c")), name)
 
 
+@pytest.mark.parametrize("count", ["1", "3"])
+def test_data_that_looks_like_an_mmapped_chunk_is_none_and_no_leak(workloads, count):
+    run = workloads.capture(workloads.build("lookalike.c"), count)
+    heap = only_process(run.kernel)["heaps"]["glibc"]
+    assert heap["mmapped"] == run.truth
+    assert heap["unreachable"]["count"] == 0
+
+
 def test_musl_is_named_and_is_no_empty_heap(workloads):
     assert_not_broken_down(workloads.capture(workloads.build("some_blocks.c", compiler="musl-gcc")), "musl")
 

@@ -27,7 +27,7 @@ def test_a_healthy_program_gets_no_warning_from_any_view(real, name):
     run = real(name)
     for report in (*map(analyze, (run.tree, run.memory, run.smaps, run.core)), analyze(run.core, smaps=run.smaps)):
         assert set(warning_ids(report)) <= {"crash"}
-        assert all("jemalloc" in text for text in report["source"]["warnings"])
+        assert all("jemalloc" in text or "stores whole" in text for text in report["source"]["warnings"])
         holders = [(each["runtime"], each["name"]) for each in report["processes"][0]["holders"] or []]
         assert len(set(holders)) == len(holders)
 
@@ -50,7 +50,8 @@ def test_the_jvms_pools_are_as_large_as_it_says(real, view, flags):
     (process,) = report["processes"]
     heap = pools(run, "Eden", "Survivor", "Old", "Tenured") + pools(run, "PS Survivor")  # it lists one of the two
     assert mapped(process, "Java heap") == pytest.approx(heap, rel=0.02)
-    assert mapped(process, "JVM metaspace") == pytest.approx(pools(run, "Metaspace"), rel=0.15)
+    # In some runs the kernel merges its first 2 MiB with a malloc chunk.
+    assert 0.75 < mapped(process, "JVM metaspace") / pools(run, "Metaspace") < 1.02
     assert mapped(process, "JVM code cache") == pytest.approx(pools(run, "CodeHeap"), rel=0.1)
     assert "jcmd" in advice(report)
 

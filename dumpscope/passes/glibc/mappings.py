@@ -67,11 +67,25 @@ def find_mapped_chunks(
             size, start = np.where(moved > 0, moved, size), np.where(moved > 0, chunk + layout.header, start)
     fits = base + size <= anonymous.end[anonymous.index(base)]
     chunks = _outermost(base[fits], size[fits], start[fits])
-    if counters and len(chunks.start) > counters.mmapped_count:  # some are data that resembles a header
-        large = chunks.mappings.end - chunks.mappings.start >= DEFAULT_MMAP_THRESHOLD
-        kept = large & (counters.mmapped_count > 0)
+    if counters and len(chunks.start) > counters.mmapped_count:
+        kept = ~_lookalikes(chunks.mappings, anonymous, counters)
         return MappedChunks(chunks.mappings[kept], chunks.start[kept])
     return chunks
+
+
+def _lookalikes(found: Ranges, anonymous: Ranges, counters: Counters) -> Array:
+    """Which are data that resembles a header: the likeliest set without which malloc's own counters are met."""
+    size = found.end - found.start
+    excess = len(found) - counters.mmapped_count, found.total - counters.mmapped_bytes
+    small = (size < DEFAULT_MMAP_THRESHOLD) | (counters.mmapped_count == 0)
+    # A real chunk mostly borders another, or the end of a mapping.
+    loose = ~np.isin(found.start, np.r_[found.end, anonymous.start])
+    loose &= ~np.isin(found.end, np.r_[found.start, anonymous.end])
+    of_that_size = size == excess[1]
+    for guess in (small, loose, small | loose, of_that_size, of_that_size & loose):
+        if (np.count_nonzero(guess), size[guess].sum()) == excess:
+            return guess
+    return small
 
 
 def _mapping_size(layout: Layout, offset: Array | int, footer: Array, head: Array) -> Array:

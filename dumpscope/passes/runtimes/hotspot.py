@@ -30,7 +30,7 @@ def hotspot(space: Unowned) -> Named:
         yield JAVA_HEAP, space.between(*heap)
     yield "JVM code cache", space.open & space.executable
     if space.memory:
-        rows = np.flatnonzero(space.open & space.writable)
+        rows = np.flatnonzero(space.open & space.writable & ~in_jvm)  # its .bss can be merged with a neighbour
         found = [row for row in rows.tolist() if _holds_metadata(space, row, data)]
         yield "JVM metaspace", np.isin(np.arange(len(space.start)), found)
 
@@ -48,6 +48,10 @@ def _recorded_heap(space: Unowned, jvm: Module, variables: Ranges) -> tuple[int,
     fits = (words >= MIN_HEAP // word) & (words < 1 << 44) & ((start | end) % HEAP_ALIGNMENT == 0)
     run = space.runs.index(start)
     fits &= (run >= 0) & (run == space.runs.index(end - 1))
+    # Another object may hold an address and a length in bytes, which would reach into other things.
+    is_other = ~(space.open | space.is_stack | _is_archive(space)) | space.executable
+    others = Ranges.of(space.start[is_other], space.end[is_other])
+    fits &= (np.isin(start, space.start) | np.isin(end, space.end)) & (others.overlap(start, end) < MIN_HEAP)
     return max(Ranges(start[fits], end[fits]), key=lambda heap: heap[1] - heap[0], default=None)
 
 
@@ -55,13 +59,17 @@ def _compressed_heap(space: Unowned) -> tuple[int, int] | None:
     """For 32-bit references, the heap is placed to end at the highest address that they reach."""
     if space.process.arch not in ("x86_64", "arm64"):
         return None
-    paths = space.process.regions["path"].dropna().tolist()
-    below_classes = not any(path.endswith(".jsa") for path in paths) and 32 * GIB - CLASS_SPACE in space.start
+    below_classes = not _is_archive(space).any() and 32 * GIB - CLASS_SPACE in space.start
     for limit in (32 * GIB - CLASS_SPACE * below_classes, 4 * GIB):
         run = space.run_at(limit - 1)
         if run and limit in space.end and not (space.executable & (space.start >= run[0]) & (space.end <= limit)).any():
             return run[0], limit
     return None
+
+
+def _is_archive(space: Unowned) -> Array:
+    """The shared classes, part of which is mapped into the heap."""
+    return np.array([(path or "").endswith(".jsa") for path in space.process.regions["path"].tolist()])
 
 
 def _holds_metadata(space: Unowned, row: int, jvm_data: Ranges) -> bool:
