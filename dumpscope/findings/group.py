@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dumpscope.model.group import Group
+from dumpscope.model.regions import Kind, total
 from dumpscope.model.report import Finding, Report
 from dumpscope.model.text import GIB, MIB, counted, percent, size
 from dumpscope.model.workers import are_alike, workers_among
@@ -48,9 +49,11 @@ def _worker_cost(report: Report, group: Group) -> list[str]:
         return []
     if not are_alike(workers := workers_among(report.processes)):
         largest = max(workers, key=lambda each: each.unique or 0)
+        in_shared = total(largest.regions[largest.regions["kind"] == Kind.SHARED], "private_dirty") or 0
+        of_which = f", {size(in_shared)} of it in shared memory that only it has touched" if in_shared >= MIB else ""
         return [
             f"The workers differ: the median one costs {size(group.per_extra_process)}, "
-            f"and the largest (process {largest.pid}) costs {size(largest.unique or 0)}."
+            f"and the largest (process {largest.pid}) costs {size(largest.unique or 0)}{of_which}."
         ]
     fit = "" if group.more_workers_that_fit is None else f", so there is room for {group.more_workers_that_fit:,} more"
     return [f"One more worker costs {size(group.per_extra_process)}{fit}."]

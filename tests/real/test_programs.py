@@ -98,6 +98,15 @@ def test_a_databases_idle_helpers_do_not_say_how_many_sessions_fit(real):
     assert analyze(real("nginx").tree)["group"]["more_workers_that_fit"] > 0
 
 
+def test_a_databases_shared_buffers_belong_to_no_one_session(real):
+    run, owner = real("postgres"), "PostgreSQL's buffers and locks"
+    rows = [row for row in only_process(run.core)["regions"] if row["owner"] == owner]
+    assert sum(row["size"] for row in rows) == pytest.approx(run.truth["shared"], abs=MIB)  # it rounds up
+    ledger = analyze(run.tree)["group"]["ledger"]
+    assert ledger_node(ledger, "shared-pages", "shared", owner)["bytes"] > 30 * MIB
+    assert ledger_node(ledger, "workers:postgres", "shared") is None
+
+
 def test_a_training_loops_holders_are_its_data_and_its_optimizer(real):
     run = real("pytorch")
     holders = {each["name"]: each["retained_bytes"] for each in only_process(run.core)["holders"]}

@@ -20,14 +20,21 @@ ARENA_HEAP = 64 * MIB
 ARM_VECTORS = 0xFFFF0000
 AT_RANDOM = 25
 GLIBC = re.compile(r"libc(\.so\.6|-2\.\d+\.so)")
+SHARED_ANONYMOUS = "/dev/zero (deleted)"
 
+# Servers that make such mappings for one purpose only.
+_SHARED_BY_PROGRAM = {
+    "postgres": "PostgreSQL's buffers and locks",
+    "postmaster": "PostgreSQL's buffers and locks",
+    "nginx": "nginx's zones",
+}
 _BY_PREFIX: dict[tuple[str, ...], tuple[Kind, str | None]] = {
     ("[heap]",): (Kind.HEAP, "Main heap (brk)"),
     ("[stack]",): (Kind.STACK, MAIN_THREAD),
     ("[stack:", "[anon:stack_and_tls", "[anon: glibc: pthread stack"): (Kind.STACK, OTHER_THREADS),
     ("[vdso", "[vvar", "[vsyscall", "[vectors", "[sigpage", "[uprobes"): (Kind.KERNEL, None),
     ("/SYSV",): (Kind.SHARED, "System V segments"),
-    ("/dev/zero (deleted)",): (Kind.SHARED, "Shared anonymous mappings"),
+    (SHARED_ANONYMOUS,): (Kind.SHARED, "Shared anonymous mappings"),
     ("/anon_hugepage",): (Kind.ANONYMOUS, "Huge pages"),
     ("/dev/zero",): (Kind.ANONYMOUS, None),
     ("/dev/shm/", "/run/shm/", "/dev/hugepages/", "/dev/ashmem", "/memfd:", "[anon_shmem:"): (Kind.SHARED, None),
@@ -45,6 +52,8 @@ def classify_unix(table: Classification, process: Process) -> None:
     unused = table.inaccessible & ~holds_pages
     table.label(unused & ~is_file & (table.size <= max(MAX_GUARD, process.page_size)), Kind.GUARD)
     table.label(unused, Kind.RESERVATION)
+    if owner := _SHARED_BY_PROGRAM.get(process.name or ""):
+        table.label(table.path_is(SHARED_ANONYMOUS.__eq__), Kind.SHARED, owner)
     table.label_by_path(_by_name)
     table.label(is_file, Kind.MAPPED_FILE)
     _label_stacks(table, process)

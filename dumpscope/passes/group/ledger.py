@@ -7,7 +7,7 @@ import numpy as np
 from dumpscope.model.claims import Label
 from dumpscope.model.dump import Process
 from dumpscope.model.ledger import Ledger, Part, ledger_from_parts
-from dumpscope.model.regions import numbers
+from dumpscope.model.regions import Kind, numbers
 from dumpscope.model.report import ProcessReport
 from dumpscope.model.sweep import parts_of_regions
 
@@ -45,5 +45,7 @@ def _parts(process: Process, report: ProcessReport, role: Label) -> Iterator[Par
     row_private = np.minimum(
         numbers(process.regions, "private_dirty") + numbers(process.regions, "private_clean"), row_pss
     )
+    # The kernel calls a page of a shared buffer private while one process has touched it, but it outlives that one.
+    row_private[(report.regions["kind"] == Kind.SHARED).to_numpy()] = 0
     for label, amounts in ((role, row_private), (SHARED, row_pss - row_private)):
         yield from (Part((label, *part.path), part.bytes) for part in parts_of_regions(report.regions, amounts))
