@@ -8,6 +8,9 @@ from dumpscope.compare.ledgers import comparable_ledgers, compare_ledgers
 from dumpscope.compare.pairing import pair_processes, same_program
 from dumpscope.compare.regions import compare_regions
 from dumpscope.model.diff import Change, Diff, GroupDiff, ProcessDiff
+from dumpscope.model.group import Group
+from dumpscope.model.ledger import ledger_from_parts
+from dumpscope.model.regions import Kind
 from dumpscope.model.report import Finding, ProcessReport, Report
 from dumpscope.model.totals import Totals
 
@@ -28,6 +31,7 @@ def compare(before: Report, after: Report) -> Diff:
         p.ledger and p.ledger.basis == "captured" for p in processes
     ):
         warnings.append("Different tools wrote the two dumps, and each saves different mappings.")
+    group = _compare_groups(before, after, warnings)
     warnings = list(dict.fromkeys(warnings))
     return Diff(
         before=before.source,
@@ -36,7 +40,7 @@ def compare(before: Report, after: Report) -> Diff:
         findings=sorted(findings, key=lambda finding: -(finding.bytes or 0)),
         findings_appeared=_missing_from(before, after),
         findings_gone=_missing_from(after, before),
-        group=_compare_groups(before, after),
+        group=group,
         processes=processes,
     )
 
@@ -47,6 +51,8 @@ def _compare_processes(old: ProcessReport, new: ProcessReport, warnings: list[st
             f"These are different programs ({old.name or 'unnamed'} on {old.os or 'an unknown system'}, and "
             f"{new.name or 'unnamed'} on {new.os or 'an unknown system'}): a difference between them is not growth."
         )
+    if bool(old.totals.captured) != bool(new.totals.captured):
+        old, new = _without_found_heaps(old), _without_found_heaps(new)
     ledgers = comparable_ledgers(old, new, warnings)
     return ProcessDiff(
         new.name or old.name,
@@ -58,6 +64,13 @@ def _compare_processes(old: ProcessReport, new: ProcessReport, warnings: list[st
         pid_before=old.pid,
         pid_after=new.pid,
     )
+
+
+def _without_found_heaps(process: ProcessReport) -> ProcessReport:
+    """Only a side that holds memory can tell such a heap from anonymous memory, and that is no change."""
+    regions = process.regions
+    found = (regions["kind"] == Kind.HEAP) & regions["owner"].isna() & regions["path"].isna()
+    return replace(process, regions=regions.assign(kind=regions["kind"].mask(found, Kind.ANONYMOUS.value)))
 
 
 def _unpaired(process: ProcessReport, *, is_new: bool) -> ProcessDiff:
@@ -75,12 +88,25 @@ def _changes(old: object, new: object, measures: tuple[str, ...]) -> dict[str, C
     return {name: Change.of(getattr(old, name, None), getattr(new, name, None)) for name in measures}
 
 
-def _compare_groups(before: Report, after: Report) -> GroupDiff | None:
-    if before.group is None and after.group is None:
+def _compare_groups(before: Report, after: Report, warnings: list[str]) -> GroupDiff | None:
+    if not (before.group or after.group) or not (before.processes and after.processes):
         return None
-    old, new = before.ledger, after.ledger
-    ledger = compare_ledgers(old, new) if old and new and old.basis == new.basis else None
-    return GroupDiff(_changes(before.group, after.group, GROUP_MEASURES), ledger)
+    old, new = _as_group(before), _as_group(after)
+    ledger = None
+    if old.ledger and new.ledger:
+        ledger = compare_ledgers(old.ledger, new.ledger)
+    elif old.pss is not None and new.pss is not None:
+        warnings.append("Only one of the inputs is a whole group, so their sums of PSS are compared without parts.")
+        ledger = compare_ledgers(*(ledger_from_parts("pss", total, []) for total in (old.pss, new.pss)))
+    else:
+        warnings.append("Without PSS on both sides, the processes are compared one by one, and not as a whole.")
+    return GroupDiff(_changes(old, new, GROUP_MEASURES), ledger)
+
+
+def _as_group(report: Report) -> Group:
+    """A parent that has no workers yet is a group of one."""
+    first = report.processes[0]
+    return report.group or Group(resident=first.totals.resident, pss=first.totals.pss, unique=first.unique)
 
 
 def _missing_from(report: Report, other: Report) -> list[Finding]:

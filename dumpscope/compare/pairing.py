@@ -39,6 +39,7 @@ def pair_processes(before: list[ProcessReport], after: list[ProcessReport]) -> l
         lambda process, pids: (process.name, process.pid),
         lambda process, pids: (process.name, process.parent_pid in pids),  # parents with parents, workers with workers
         lambda process, pids: process.name,
+        lambda process, pids: _program_file(process) or id(process),  # smaps alone does not give the name
     ]
     partner: dict[int, ProcessReport] = {}
     unpaired = list(before)

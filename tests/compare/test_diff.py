@@ -1,10 +1,11 @@
 import json
+import zipfile
 
 import pytest
 
 import dumpscope
-from tests.support.reports import compare, finding, ledger_node
-from tests.support.tools import run_cli, sample
+from tests.support.reports import analyze, compare, finding, ledger_node
+from tests.support.tools import ROOT, run_cli, sample
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +86,21 @@ def test_command_takes_saved_reports(reports, tmp_path):
     result = run_cli("diff", "a.json", "b.html", "--json", "--html", cwd=tmp_path)
     assert json.loads(result.stdout) == compare(*reports)
     assert "not a report" in run_cli("analyze", "a.json-vs-b.html.html", cwd=tmp_path).stderr
+
+
+def test_heaps_that_only_one_side_can_see_are_no_change(leak):
+    run = leak[0]
+    with_memory = dumpscope.analyze(run.gcore, smaps=run.proc / "smaps")
+    ledger = compare(run.proc, with_memory)["processes"][0]["ledger"]
+    assert ledger_node(ledger, "heap")["delta"] == 0
+
+
+def test_one_process_compares_with_its_later_family(tmp_path):
+    family = ROOT / "samples/workers.snapshot"
+    report = analyze(family)
+    parent = report["processes"][0]
+    with zipfile.ZipFile(family) as archive:
+        (tmp_path / "smaps").write_bytes(archive.read(f"{parent['pid']}/smaps"))
+    diff = compare(tmp_path / "smaps", family)
+    assert diff["group"]["ledger"]["delta"] == report["group"]["pss"] - parent["totals"]["pss"]
+    assert [each["only_in"] for each in diff["processes"]] == [None] + ["after"] * 6
