@@ -48,6 +48,14 @@ def parse_smaps(smaps: bytes) -> list[Mapping]:
     return mappings
 
 
+def process_of(thread: int) -> int:
+    """htop lists threads, whose ids work in /proc too but are no process's parent."""
+    with suppress(OSError):
+        if found := re.search(rb"\nTgid:\s*(\d+)", Path(f"/proc/{thread}/status").read_bytes()):
+            return int(found[1])
+    return thread
+
+
 def descendants(root: int) -> list[int]:
     """The process and all below it, parents first, without dumpscope itself."""
     children: dict[int, list[int]] = {}

@@ -30,6 +30,7 @@ ENDED = (ProcessLookupError, FileNotFoundError, ChildProcessError)
 
 def write_snapshot(root: int, path: Path, *, tree: bool, memory: bool, tell: Callable[[str], None]) -> int:
     """Returns how many processes it holds."""
+    root = procfs.process_of(root)
     manifest = layout.Manifest(int(time.time()), mmap.PAGESIZE, _cgroup(root))
     pids = procfs.descendants(root) if tree else [root]
     with (

@@ -168,3 +168,16 @@ def test_tightest_cgroup_limit_is_found_above_the_process(tmp_path, membership, 
         ):
             (tmp_path / folder / f"memory.{name}").write_text(text + "\n")
     assert read_cgroup(membership, f"30 25 0:26 / {tmp_path} rw - {filesystem}") == Cgroup(1000, 600, 100, 2)
+
+
+def test_id_of_a_thread_stands_for_its_process(tmp_path):
+    need_linux()
+    script = (
+        "import os, sys, threading; thread = threading.Thread(target=sys.stdin.read); "
+        "os.fork() or os._exit(len(os.read(0, 1))); thread.start(); print(thread.native_id, flush=True)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], env={}, **pipes) as process:
+        run_cli("snapshot", int(process.stdout.readline()), "--tree", "-o", tmp_path / "file", check=True)
+    parent, child = analyze(tmp_path / "file")["processes"]
+    assert parent["pid"] == child["parent_pid"] == process.pid
