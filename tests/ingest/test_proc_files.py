@@ -1,9 +1,10 @@
 import re
+import zipfile
 
 import pytest
 
 from tests.support.reports import analyze, only_process
-from tests.support.tools import run_cli
+from tests.support.tools import ROOT, run_cli
 
 KEYS = {"virtual": "Size", "resident": "Rss", "pss": "Pss", "private_dirty": "Private_Dirty", "swap": "Swap"}
 
@@ -49,3 +50,16 @@ def test_thread_stacks_and_arenas_are_told_by_their_shape(workloads):
     regions = only_process(workloads.python("healthy.py", "8", cores="none").proc)["regions"]
     assert sum(each["kind"] == "stack" for each in regions) >= 5  # the main thread and the workload's four
     assert sum(each["kind"] == "heap" and not each["path"] for each in regions) == 4
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("names", ["maps smaps smaps_rollup status", "smaps status", "status smaps maps"])
+def test_files_joined_by_cat_keep_their_process(tmp_path, names, count):
+    family = ROOT / "samples/workers.snapshot"
+    expected = {each["pid"]: each["totals"]["pss"] for each in analyze(family)["processes"][:count]}
+    with zipfile.ZipFile(family) as archive:
+        files = [archive.read(f"{pid}/{name}") for pid in expected for name in names.split()]
+    (tmp_path / "all").write_bytes(b"".join(files))
+    report = analyze(tmp_path / "all")
+    assert {each["pid"]: each["totals"]["pss"] for each in report["processes"]} == expected
+    assert report["source"]["warnings"] == []

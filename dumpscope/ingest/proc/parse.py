@@ -35,7 +35,12 @@ MEASURE_KEYS = {
 class Mappings:
     regions: pd.DataFrame
     rollups: list[dict[str, int]] = field(default_factory=list)  # the figures under each "[rollup]" line
-    incomplete_rows: int = 0  # rows that lack a figure which other rows have
+
+    @property
+    def has_incomplete_rows(self) -> bool:
+        """Whether some rows lack a figure that others have."""
+        unknown = self.regions[["resident", "pss", "private_dirty"]].isna()
+        return bool((unknown.any() & ~unknown.all()).any())
 
 
 @dataclass
@@ -77,8 +82,6 @@ def parse_mappings(text: str) -> Mappings:
             backing = "anonymous" if not path or path.startswith("[") else "file"
             rows.append((int(start, 16), length, perms, int(offset, 16), path or None, backing, *bodies[body]))
     result.regions = region_table(dict(zip(names, zip(*rows, strict=True), strict=False)))
-    unknown = result.regions[["resident", "pss", "private_dirty"]].isna()
-    result.incomplete_rows = int(unknown.loc[:, ~unknown.all()].any(axis=1).sum())
     return result
 
 

@@ -49,11 +49,13 @@ def proc_process(mappings: Mappings, status: Status | None, warnings: list[str])
         process.stated_parts.clear()
     if process.name is None and process.lists_every_region and process.modules:
         process.name = next((module.name for module in process.modules if ".so" not in module.name), None)
-    if len(regions) and (mappings.incomplete_rows or not process.lists_every_region):
-        warnings.append(
-            f"This is an excerpt of the process's mappings: totals are the sums of its {counted(len(regions), 'row')}."
-        )
+    if len(regions) and (mappings.has_incomplete_rows or not process.lists_every_region):
+        warnings.append(excerpt_warning(len(regions)))
     return process
+
+
+def excerpt_warning(rows: int) -> str:
+    return f"This is an excerpt of the process's mappings: totals are the sums of its {counted(rows, 'row')}."
 
 
 def apply_status(process: Process, status: Status) -> None:

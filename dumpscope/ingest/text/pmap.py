@@ -6,9 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from dumpscope.ingest.proc.parse import Mappings
-from dumpscope.ingest.proc.process import proc_process
+from dumpscope.ingest.proc.process import excerpt_warning, proc_process
 from dumpscope.ingest.text.cleaning import Paste
-from dumpscope.ingest.text.proc_files import excerpt_warning
 from dumpscope.ingest.text.reading import MAX_PROCESSES, Reading
 from dumpscope.ingest.text.tokens import MAX_REGION_SIZE, integer, last_match, pattern, with_tails
 from dumpscope.model.dump import Process

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 
 from dumpscope.ingest.proc.parse import MAPPING, Mappings, Status, figures, parse_mappings, parse_status
-from dumpscope.ingest.proc.process import proc_process
+from dumpscope.ingest.proc.process import excerpt_warning, proc_process
 from dumpscope.ingest.text.cleaning import Paste
 from dumpscope.ingest.text.reading import MAX_PROCESSES, Reading
 from dumpscope.ingest.text.tokens import INTEGER, integer, pattern, with_tails
 from dumpscope.model.dump import Process
 from dumpscope.model.regions import region_table
-from dumpscope.model.text import counted
 
 TOOL = "/proc"
 MAX_STATUS = 8192
@@ -41,7 +40,22 @@ def is_verbatim(text: str) -> bool:
 
 
 def read_verbatim(text: str) -> Iterator[Reading]:
-    yield from _reading([(None, part) for part in _NEXT_PROCESS.split(text)], elided=False)
+    yield from _reading([(None, part) for part in _by_process(text)], elided=False)
+
+
+def _by_process(text: str) -> list[str]:
+    """Each process's files come in one order, so its status comes either before its mappings or after them."""
+    parts = _NEXT_PROCESS.split(text)
+    if text.startswith("Name:\t"):
+        return parts
+    if len(parts) <= 2:
+        return [text]
+    joined, mappings = [], parts[0]
+    for part in parts[1:]:
+        end = following.start() if (following := MAPPING.search(part)) else len(part)
+        joined.append(f"{mappings}\n{part[:end]}")
+        mappings = part[end:]
+    return [*joined, mappings]
 
 
 def read(paste: Paste) -> Iterator[Reading]:
@@ -92,7 +106,8 @@ def _processes(text: str, warnings: list[str], *, elided: bool) -> list[Process]
     mappings, status = parse_mappings(text), _status(text)
     regions = mappings.regions
     if regions["start"].duplicated().any():
-        warnings.append("Some mappings are listed more than once: the last listing of each counts.")
+        if regions.assign(in_smaps=regions["resident"].notna()).duplicated(["start", "in_smaps"]).any():
+            warnings.append("Some mappings are listed more than once: the last listing of each counts.")
         best = regions.sort_values("resident", key=lambda column: column.notna(), kind="stable")
         mappings.regions = best.drop_duplicates("start", keep="last").sort_index().reset_index(drop=True)
     if not len(regions) and not mappings.rollups and {"Rss", "Pss"} <= (found := figures(text)).keys():
@@ -111,7 +126,3 @@ def _processes(text: str, warnings: list[str], *, elided: bool) -> list[Process]
 def _status(text: str) -> Status | None:
     start = _STATUS.search("\n" + text)
     return parse_status(text[max(start.start() - MAX_STATUS, 0) : start.start() + MAX_STATUS]) if start else None
-
-
-def excerpt_warning(rows: int) -> str:
-    return f"This is an excerpt of the process's mappings: totals are the sums of its {counted(rows, 'row')}."

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dumpscope.ingest.proc.process import excerpt_warning
 from dumpscope.ingest.text.cleaning import Paste
-from dumpscope.ingest.text.proc_files import excerpt_warning
 from dumpscope.ingest.text.reading import Reading
 from dumpscope.ingest.text.tokens import MAX_REGION_SIZE, integer, pattern
 from dumpscope.model.dump import Process
