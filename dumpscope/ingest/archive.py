@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from dumpscope.ingest import elfcore, minidump, saved_report
 from dumpscope.ingest.files import DECOMPRESSION_ERRORS, HEAD_SIZE, MAX_UNPACKED_BYTES, InputFile, unpack
-from dumpscope.ingest.snapshot import MAX_MEMBERS, Members, process_folders, read_members
+from dumpscope.ingest.snapshot import MAX_MEMBERS, Members, member_name, process_folders, read_members
 from dumpscope.model.dump import Dump
 from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.report import Report
@@ -81,10 +81,10 @@ def _only_dump(members: Members) -> tuple[ModuleType, InputFile] | None:
 
 def _zip_members(stream: IO[bytes]) -> Members:
     archive = zipfile.ZipFile(stream)
-    return {each.filename.replace("\\", "/"): partial(archive.open, each) for each in archive.infolist()}
+    return {member_name(each.filename): partial(archive.open, each) for each in archive.infolist()}
 
 
 def _tar_members(stream: IO[bytes]) -> Members:
     archive = tarfile.TarFile(fileobj=stream)
     files = (each for each, _ in zip(archive, range(MAX_MEMBERS + 1), strict=False) if each.isfile())
-    return {each.name: partial(tarfile.ExFileObject, archive, each) for each in files}
+    return {member_name(each.name): partial(tarfile.ExFileObject, archive, each) for each in files}

@@ -89,3 +89,11 @@ def test_report_opens_after_a_tool_has_sorted_and_reencoded_it(folder):
     report = analyze(folder / "core")
     (folder / "saved").write_text(json.dumps(report, indent=4, sort_keys=True), "utf-16", newline="\r\n")
     assert analyze(folder / "saved") == report
+
+
+def test_proc_files_saved_as_txt(workloads, tmp_path):
+    proc, folder = workloads.glibc_heap("pages", cores="none").proc, tmp_path / "copy"
+    folder.mkdir()
+    for path in proc.iterdir():
+        shutil.copy(path, folder / f"{path.name}.txt")
+    assert only_process(folder) == only_process(shutil.make_archive(folder, "zip", folder)) == only_process(proc)

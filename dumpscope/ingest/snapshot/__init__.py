@@ -25,6 +25,7 @@ MAX_PROCESSES = 5000
 MAX_MEMBERS = 100 * MAX_PROCESSES
 MAX_TEXT_BYTES = 2 * GIB  # of all the processes together
 LATEST_TIME = 1 << 34  # in the year 2514
+TEXT_MEMBERS = (*layout.PROC_FILES, layout.MEMINFO_MEMBER)
 FOLDER_PATTERNS = ("*", "*/*", "*/*/*")
 
 Members = dict[str, Callable[[], IO[bytes]]]  # by their paths, with forward slashes
@@ -32,13 +33,20 @@ Document = TypeVar("Document")
 
 
 def read_folder(folder: Path) -> Dump:
-    for pattern in FOLDER_PATTERNS:  # the shallowest level that has any, so that a process's task/ is not read too
-        if any(path.is_file() for name in layout.PROC_FILES for path in folder.glob(pattern[:-1] + name)):
+    members: Members = {}
+    for pattern in FOLDER_PATTERNS:
+        paths = (path for path in folder.glob(pattern) if member_name(path.name) in TEXT_MEMBERS and path.is_file())
+        members |= {
+            member_name(path.relative_to(folder).as_posix()): partial(io.FileIO, path) for path in sorted(paths)
+        }
+        if process_folders(members):  # the shallowest level that has any, so that a process's task/ is not read too
             break
-    levels = FOLDER_PATTERNS[: FOLDER_PATTERNS.index(pattern) + 1]
-    names = (*layout.PROC_FILES, layout.MEMINFO_MEMBER)
-    paths = [path for level in levels for name in names for path in folder.glob(level[:-1] + name) if path.is_file()]
-    return read_members({path.relative_to(folder).as_posix(): partial(io.FileIO, path) for path in paths}, "folder")
+    return read_members(members, "folder")
+
+
+def member_name(path: str) -> str:
+    """People save smaps as smaps.txt, and some zips have Windows' slashes."""
+    return path.replace("\\", "/").removesuffix(".txt")
 
 
 class _Texts:
