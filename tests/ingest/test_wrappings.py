@@ -20,7 +20,7 @@ CORE = lzma.decompress(sample("crash.core").read_bytes())
 def folder(tmp_path):
     (tmp_path / "bug").mkdir()
     (tmp_path / "bug/core").write_bytes(CORE)
-    (tmp_path / "bug/notes.txt").write_text("It crashed.")
+    (tmp_path / "bug/core.txt").write_text("It crashed.")
     return tmp_path / "bug"
 
 

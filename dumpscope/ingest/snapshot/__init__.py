@@ -46,7 +46,9 @@ def read_folder(folder: Path) -> Dump:
 
 def member_name(path: str) -> str:
     """People save smaps as smaps.txt, and some zips have Windows' slashes."""
-    return path.replace("\\", "/").removesuffix(".txt")
+    path = path.replace("\\", "/")
+    bare = path.removesuffix(".txt")
+    return bare if posixpath.basename(bare) in TEXT_MEMBERS else path
 
 
 class _Texts:
