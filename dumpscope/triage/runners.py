@@ -17,12 +17,15 @@ CONNECT_SECONDS = 10
 
 # Each thread keeps one child, since starting it takes longer than analyzing a small dump.
 _children: dict[int, subprocess.Popen[bytes]] = {}
+_interrupted = threading.Event()
 
 
 def run_task(task: Task) -> TriagedDump:
     child = _children.get(threading.get_ident())
     if child is None or child.poll() is not None:
         child = _children[threading.get_ident()] = start_child("dumpscope.triage.worker")
+    if _interrupted.is_set():  # while the child was starting, too early for `run_locally` to see it
+        child.terminate()
     assert child.stdin and child.stdout
     with killed_after(task.time_limit, child) as expired, suppress(OSError, msgspec.DecodeError):
         child.stdin.write(msgspec.json.encode(task) + b"\n")
@@ -33,10 +36,12 @@ def run_task(task: Task) -> TriagedDump:
 
 
 def run_locally(tasks: list[Task], jobs: int) -> Iterator[TriagedDump]:
+    _interrupted.clear()
     pool = ThreadPoolExecutor(jobs)
     try:
         yield from (future.result() for future in as_completed([pool.submit(run_task, task) for task in tasks]))
     except BaseException:  # otherwise the children are idle, and end when their input does
+        _interrupted.set()
         pool.shutdown(wait=False, cancel_futures=True)
         for child in list(_children.values()):
             child.terminate()

@@ -1,6 +1,6 @@
 """DWARF's encodings of numbers and pointers. The processors that we unwind are little-endian."""
 
-OMITTED, PC_RELATIVE = 0xFF, 0x10
+PC_RELATIVE = 0x10
 _FIXED_SIZES = {2: 2, 3: 4, 4: 8}
 
 
