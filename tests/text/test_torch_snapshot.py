@@ -32,6 +32,7 @@ def test_holes_and_stacks(paste):
     assert warning_ids(report) == ["cuda-allocator-fragmentation"]
 
 
+@pytest.mark.slow
 def test_figures_agree_with_memory_viz(paste, monkeypatch):
     need_module("torch")
     from torch.cuda import _memory_viz
