@@ -161,9 +161,14 @@ def test_nine_tenths_of_a_torch_and_pandas_process_have_an_owner(workloads):
     assert ledger_node(ledger, "heap", "glibc", "used", "native-libraries")["children"][0]["id"] == "libtorch_cpu.so"
 
 
-def test_the_arrays_that_pin_mallocs_holes_are_named(workloads):
-    report = analyze(workloads.python("deque_tensors.py", 100).kernel)
-    assert "ndarray" in " ".join(finding(report, "glibc-fragmentation")["evidence"])
+@pytest.mark.parametrize("version", [OWN, "3.12"])
+def test_the_objects_that_pin_mallocs_holes_are_named(workloads, version):
+    run = workloads.python("pinned_holes.py", interpreter=interpreter(version))
+    report = analyze(run.kernel)
+    commonest = report["processes"][0]["heaps"]["glibc"]["holes"]["pinners"][0]
+    assert commonest["type"] == "bytes"
+    assert commonest["count"] == pytest.approx(run.truth["survivors"], rel=0.2)
+    assert "(bytes)" in " ".join(finding(report, "glibc-fragmentation")["evidence"])
 
 
 def test_interpreted_loops_give_what_compiled_ones_do(workloads, monkeypatch):
