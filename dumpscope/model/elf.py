@@ -13,9 +13,9 @@ from dumpscope.model.memory import AddressSpace, ByteOrder
 from dumpscope.model.ranges import Array
 
 MAGIC = b"\x7fELF"
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS, PT_GNU_EH_FRAME = 1, 2, 3, 4, 6, 7, 0x6474E550
-PF_X, PF_W, PF_R = 1, 2, 4
-AT_PHDR, AT_PHNUM, AT_PAGESZ, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 6, 7, 9, 31, 33
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
+PF_X = 1
+AT_PHDR, AT_PAGESZ, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 6, 7, 9, 31, 33
 NT_GNU_BUILD_ID = 3
 
 Reader = Callable[[int, int], bytes]  # (offset, limit): as many bytes as there are

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dumpscope.model.cuda import Fatbin
-from dumpscope.model.diff import NodeChange
+from dumpscope.model.diff import NodeChange, TypeChange
 from dumpscope.model.ledger import LedgerNode
 from dumpscope.model.ranges import hex_address
 from dumpscope.model.regions import KIND_NAMES, numbers
@@ -148,6 +148,10 @@ def process_tree(processes: list[ProcessReport]) -> Iterator[tuple[ProcessReport
         depth = depths[process.parent_pid] + 1 if process.parent_pid and process.parent_pid in depths else 0
         depths[process.pid] = depth
         yield process, depth
+
+
+def largest_type_changes(types: list[TypeChange], limit: int) -> list[TypeChange]:
+    return heapq.nlargest(limit, types, key=lambda change: abs(change.bytes_delta or 0))
 
 
 class Step(NamedTuple):

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from dumpscope.model.diff import Diff
 from dumpscope.model.report import Finding, Report
-from dumpscope.model.text import counted, percent, printable, signed_size, size
+from dumpscope.model.text import clean_name, counted, percent, printable, signed_size, size
 from dumpscope.model.totals import measure_meaning, measure_name
 from dumpscope.model.triage import Triage
 from dumpscope.render import words
@@ -77,7 +77,7 @@ def print_triage(triage: Triage, console: Console) -> None:
         cause = prose(example.title) + Text(f" [{printable(example.id)}]", "dim") if example else Text("No warning")
         table.add_row(f"{group.count:,}", size(group.bytes) if group.bytes else "", cause)
     console.print(table)
-    _print_warnings([dump.error or "" for dump in triage.failed], console)
+    _print_warnings([clean_name(dump.error or "", MAX_WIDTH - 10) for dump in triage.failed], console)
 
 
 def _print_warnings(warnings: list[str], console: Console) -> None:

@@ -101,6 +101,8 @@ def _movement(node: NodeChange) -> int:
 
 def diff_headline(diff: Diff) -> str:
     """Committed memory includes read-only images, so the commit charge can move when it does not."""
+    if diff.ledger is None and any(process.ledger and not process.only_in for process in diff.processes):
+        return "The groups have no total in common, so their processes are compared one by one."
     charge = diff.processes[0].totals.get("commit_charge") if len(diff.processes) == 1 else None
     if charge and charge.delta and diff.ledger and diff.ledger.basis == "committed":
         verb = "grew" if charge.delta > 0 else "fell"
