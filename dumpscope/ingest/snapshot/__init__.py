@@ -1,4 +1,4 @@
-"""/proc/PID folders: copied by hand, one or many, or saved by `dumpscope snapshot`."""
+"""/proc/PID folders: copied, one or many, or saved by `dumpscope snapshot`."""
 
 import io
 import posixpath
