@@ -31,10 +31,12 @@ from dumpscope.model import compiled
 from dumpscope.model.atomic import atomic_file
 from dumpscope.render.csv import regions_csv
 from dumpscope.render.terminal import print_report
+from tests.dotnet.runs import run_gc_heap
 from tests.fuzz.mutate import Mutator
 from tests.support.reports import assert_sums
 from tests.support.tools import run_cli, sample
 from tests.support.workloads import Workloads, stopped
+from tests.text.snapshots import fragmented, pickled
 
 SECONDS_PER_CASE = 30
 MEMORY_CAP = 3 << 30
@@ -50,6 +52,8 @@ def own_seeds(folder):
     for name, weight in (("windows.dmp", 3), ("cuda.core", 1), ("leak-before.core", 1)):
         (folder / name).write_bytes(lzma.decompress(sample(name).read_bytes()))
         seeds.append((folder / name, weight))
+    (folder / "gpu.pickle").write_bytes(pickled(fragmented()))
+    seeds += [(folder / "gpu.pickle", 10), (run_gc_heap(folder / "dotnet", "8", nodes=1000).folder / "heap.core", 1)]
     (folder / "report.json").write_text(dumpscope.analyze(segv.kernel).to_json())
     with stopped(workloads.build("glibc_heap.c"), "caches") as (pid, _):
         run_cli("snapshot", pid, "--memory", "-o", folder / "snapshot", check=True)

@@ -9,7 +9,7 @@ from dumpscope.passes.cpython.buffers import find_buffers
 from dumpscope.passes.cpython.census import has_inline_values
 from dumpscope.passes.cpython.layout import WORD
 from dumpscope.passes.cpython.reader import Reader
-from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, deque_blocks, references
+from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, deque_blocks, possible_references, references
 from dumpscope.passes.cpython.types import Objects, Shape, Types
 
 _MOST_ROUNDS = 64  # the collector's lists give every container at once, so only untracked tuples nest deeper
@@ -27,7 +27,8 @@ def discover(reader: Reader, types: Types, known: Objects, seeds: Array, exclude
         for first in range(0, len(level.address), OBJECTS_PER_STEP):
             objects = level.where(slice(first, first + OBJECTS_PER_STEP))
             extents += [_outside(excluded, *each) for each in _storage(reader, types, objects)]
-            targets.append(_objects_at(reader, types, references(reader, types, objects).value, excluded).address)
+            words = np.concatenate([read(reader, types, objects).value for read in (references, possible_references)])
+            targets.append(_objects_at(reader, types, words, excluded).address)
         level = fresh = _objects_at(reader, types, np.setdiff1d(np.concatenate(targets), seen), excluded)
         if not len(fresh.address):
             break

@@ -3,6 +3,8 @@
 An object's storage and its `__dict__` are part of its node, so that a path reads as the program spells it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dumpscope.model.compiled import hot_loop
@@ -13,8 +15,9 @@ from dumpscope.passes.cpython.census import objects_in
 from dumpscope.passes.cpython.frames import Stack, local_variables
 from dumpscope.passes.cpython.heap import Heap
 from dumpscope.passes.cpython.labels import attribute_name
-from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, instance_dicts, references
-from dumpscope.passes.cpython.types import Objects, Shape
+from dumpscope.passes.cpython.reader import Reader, Words
+from dumpscope.passes.cpython.references import OBJECTS_PER_STEP, instance_dicts, possible_references, references
+from dumpscope.passes.cpython.types import Objects, Shape, Types
 
 _NATIVE_ROOT = "native code"
 
@@ -31,7 +34,10 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
     node_of_block[object_blocks] = node_of
     size = np.bincount(node_of_block[blocks.owner] + 1, blocks.size, len(nodes.address) + 1)[1:].astype(np.int64)
 
-    pairs = [_edges(heap, objects, node_of, first) for first in range(0, len(holder), OBJECTS_PER_STEP)]
+    steps = range(0, len(holder), OBJECTS_PER_STEP)
+    pairs = [_edges(references, heap, objects, node_of, first) for first in steps]
+    possible = [_edges(possible_references, heap, objects, node_of, first) for first in steps]
+    pairs += _unless_accounted_for(possible, pairs, reader.gather(nodes.address, np.uint32))
     pairs.append((node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]]))
     edge_start, edge_target = _by_source(pairs, len(size))
 
@@ -113,8 +119,21 @@ def _namespace_holders(heap: Heap, objects: Objects) -> Array:
     return holder
 
 
-def _edges(heap: Heap, objects: Objects, node_of: Array, first: int) -> tuple[Array, Array]:
-    row, address = references(heap.reader, heap.types, objects.where(slice(first, first + OBJECTS_PER_STEP)))
+def _unless_accounted_for(
+    possible: list[tuple[Array, Array]], sure: list[tuple[Array, Array]], reference_counts: Array
+) -> list[tuple[Array, Array]]:
+    """A stale word in a C structure can point at a live object. It is none if the sure references are all there are."""
+    found = np.bincount(
+        np.concatenate([np.zeros(0, np.int32), *(target for _, target in sure)]), minlength=len(reference_counts)
+    )
+    has_more = found != reference_counts
+    return [(source[has_more[target]], target[has_more[target]]) for source, target in possible]
+
+
+def _edges(
+    read: Callable[[Reader, Types, Objects], Words], heap: Heap, objects: Objects, node_of: Array, first: int
+) -> tuple[Array, Array]:
+    row, address = read(heap.reader, heap.types, objects.where(slice(first, first + OBJECTS_PER_STEP)))
     target = _rows_at(objects.address, address)
     source, target = node_of[first + row[target >= 0]], node_of[target[target >= 0]]
     return source[source != target], target[source != target]

@@ -24,13 +24,17 @@ _READ_EXACTLY = (
 
 
 def references(reader: Reader, types: Types, objects: Objects) -> Words:
-    """Words that may point to objects, by row of `objects`. A word that does not is the caller's to drop."""
-    parts = [_fields(reader, types, objects), *_contents(reader, types, objects)]
+    """Containers' items and instances' attributes, by row of `objects`."""
     attributes = managed_attributes(reader, types, objects)
-    parts += [Words(attributes.row, attributes.value), Words(*_managed_dicts(reader, types, objects))]
-    row, value = map(np.concatenate, zip(*parts, strict=True))
-    kept = np.flatnonzero(value > 0)
-    return Words(row[kept], value[kept] & ~1)  # from 3.14, a generator's frame tags its references
+    parts = [*_contents(reader, types, objects), Words(attributes.row, attributes.value)]
+    row, value = map(np.concatenate, zip(*parts, _managed_dicts(reader, types, objects), strict=True))
+    return Words(row[value > 0], value[value > 0])
+
+
+def possible_references(reader: Reader, types: Types, objects: Objects) -> Words:
+    """Words that may point to objects. One that does not is the caller's to drop."""
+    row, value = _fields(reader, types, objects)
+    return Words(row[value > 0], value[value > 0] & ~1)  # from 3.14, a generator's frame tags its references
 
 
 def instance_dicts(reader: Reader, types: Types, objects: Objects) -> Words:

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Memory held in several ways at once. With --torch, tensors too, whose storage only C++ code points to."""
 
+import ctypes
 import sys
 
 import truth
@@ -36,6 +37,7 @@ def share(count):
 
 SERVICE = Service()
 CHAIN = chain(10_000)
+STALE = ctypes.c_void_p(id(CHAIN.following.following))  # a word that looks like a reference, and is none
 BY_AGE, BY_IDENTITY = share(1000)
 COPIES = ["repeated private text " * repeats for repeats in [20] * 10_000]
 if "--torch" in sys.argv:
