@@ -20,6 +20,7 @@ Buffer = mmap.mmap | bytes
 ByteOrder = Literal["<", ">"]
 PAGE = 4096
 WINDOW = 16 * MIB
+HIGHEST_END = LOW_63_BITS - MIB  # so that rounding an address up never overflows
 
 
 class WordSpace(NamedTuple):
@@ -214,7 +215,7 @@ def _pieces(start: ArrayLike, size: ArrayLike, offset: ArrayLike, file_size: int
     starts, sizes, offsets = (np.asarray(column, np.uint64).view(np.int64) for column in (start, size, offset))
     starts = starts & LOW_63_BITS
     ends = starts + np.minimum(sizes, file_size - np.clip(offsets, 0, file_size))
-    rows = np.flatnonzero((sizes > 0) & (offsets >= 0) & (ends > starts))
+    rows = np.flatnonzero((sizes > 0) & (offsets >= 0) & (ends > starts) & (ends <= HIGHEST_END))
     if not len(rows):
         return Ranges.of(), offsets[:0]
     rows = rows[np.argsort(starts[rows], kind="stable")]

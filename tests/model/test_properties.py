@@ -115,3 +115,11 @@ def test_report_survives_both_of_its_formats(tmp_path, rows):
     ):
         (tmp_path / "saved").write_text(saved, "utf-8")
         assert dumpscope.analyze(tmp_path / "saved").to_json() == report.to_json()
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1 << 63, 1 << 64]), st.integers(-9000, 9000), st.integers(0, 9000))))
+def test_pieces_at_any_address_give_whole_zero_pages(pieces):
+    starts = [(edge + distance) % (1 << 64) for edge, distance, _ in pieces]
+    memory = AddressSpace(bytes(9000), starts, [size for *_, size in pieces], [0] * len(pieces))
+    assert memory.zero_pages.total % 4096 == 0
+    assert not len(memory.zero_pages - memory.captured)
