@@ -1,0 +1,69 @@
+"""Files that earlier versions wrote. Add a folder for each new format, and never rewrite an old one.
+
+The page is stored without its copy of the chart library, which is not ours to commit and is not read back.
+"""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import dumpscope
+from tests.support.reports import analyze, compare, published_schema, warning_ids
+from tests.support.server import Server
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+REPORTS = sorted(FORMAT_1.glob("*.json"))
+
+
+def assert_kept(old, new, where=""):
+    """Keys may have been added since, and nothing else may differ."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_kept(value, new[key], f"{where}.{key}")
+    elif isinstance(old, list):
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            assert_kept(*pair, f"{where}[{position}]")
+    else:
+        assert old == new, where
+
+
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
+def test_json_report_opens_whole(path):
+    stored = json.loads(path.read_text("utf-8"))
+    published_schema("report").validate(stored)
+    assert_kept(stored, analyze(path))
+    assert 'id="dumpscope-report"' in dumpscope.analyze(path).to_html()
+    assert compare(path, path)["findings_appeared"] == []
+
+
+def test_html_report_opens_whole():
+    assert_kept(json.loads((FORMAT_1 / "crash.json").read_text("utf-8")), analyze(FORMAT_1 / "crash.html"))
+
+
+def test_snapshots_open():
+    truth = json.loads((FORMAT_1 / "fragmented.truth").read_text())
+    report = analyze(FORMAT_1 / "fragmented.snapshot")
+    assert report["processes"][0]["heaps"]["glibc"]["free"]["count"] == truth["mallinfo"]["ordblks"] - 1  # less the top
+    assert warning_ids(report) == ["glibc-fragmentation"]
+    assert warning_ids(analyze(FORMAT_1 / "workers.snapshot")) == ["fork-copy-on-write"]
+
+
+def test_data_folder_opens(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "data", tmp_path / "data")
+    (entry,) = (path.name.removesuffix(".json.gz") for path in (folder / "reports").iterdir())
+    with Server(folder) as server:
+        library = server.request("GET", "/").body.decode()
+        assert "crasher" in library
+        assert "it is empty" in library
+        assert_kept(analyze(FORMAT_1 / f"data/reports/{entry}.json.gz"), server.get_json(f"/dumps/{entry}/report.json"))
+        assert server.request("GET", f"/dumps/{entry}").status == 200
+
+
+def test_snapshot_from_a_newer_version_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+        archive.writestr("dumpscope-snapshot", "2")
+    with pytest.raises(dumpscope.DumpscopeError, match="newer dumpscope"):
+        dumpscope.analyze(tmp_path / "new")
