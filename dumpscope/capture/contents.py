@@ -1,11 +1,13 @@
 """Copies a paused process's private memory: what a core would hold, less the pages that were never touched."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
 from dumpscope.capture.pagemap import PAGE, pages_with_contents
+from dumpscope.capture.pause import libc
 from dumpscope.capture.procfs import Mapping
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import MIB
@@ -35,7 +37,9 @@ def copy_memory(pid: int, pagemap: int, mappings: list[Mapping], output: IO[byte
     buffer = memoryview(bytearray(STEP))
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for start, end, part in sorted(pieces, key=lambda piece: piece[0]):
-            blocks = _from_file(pid, part, start, end) if part else _from_memory(memory.fileno(), start, end, buffer)
+            blocks = (
+                _from_file(pid, part, start, end) if part else _from_memory(pid, memory.fileno(), start, end, buffer)
+            )
             for address, block in blocks:
                 output.write(block)
                 saved.append((address, address + len(block)))
@@ -57,10 +61,13 @@ def _image_parts(mappings: list[Mapping]) -> Iterator[Mapping]:
             yield each._replace(end=each.start + PAGE)
 
 
-def _from_memory(memory: int, start: int, end: int, buffer: memoryview) -> Iterator[tuple[int, bytes | memoryview]]:
+def _from_memory(
+    pid: int, memory: int, start: int, end: int, buffer: memoryview
+) -> Iterator[tuple[int, bytes | memoryview]]:
     while start < end:
         try:
-            count = os.preadv(memory, [buffer[: end - start]], start)
+            part = buffer[: end - start]
+            count = _read_directly(pid, start, part) or os.preadv(memory, [part], start)
         except OSError:  # a page that cannot be read becomes a gap
             start += PAGE
             continue
@@ -68,6 +75,17 @@ def _from_memory(memory: int, start: int, end: int, buffer: memoryview) -> Itera
             raise ProcessLookupError
         yield start, buffer[:count]
         start += count
+
+
+def _read_directly(pid: int, address: int, buffer: memoryview) -> int:
+    """Copies once where /proc/PID/mem copies twice, but reads nothing from pages that the process has protected."""
+    vector = ctypes.c_size_t * 2
+    ours, theirs = (
+        vector(ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer)),
+        vector(address, len(buffer)),
+    )
+    one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    return max(int(libc().process_vm_readv(pid, ours, one, theirs, one, no_flags)), 0)
 
 
 def _from_file(pid: int, mapping: Mapping, start: int, end: int) -> Iterator[tuple[int, bytes | memoryview]]:

@@ -12,6 +12,7 @@ import stat
 import tempfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -30,6 +31,7 @@ MAX_UNPACKED_BYTES = 1024 * GIB
 MAX_COMPRESSION_LAYERS = 2
 DISK_RESERVE = 256 * MIB
 BLOCK = 64 * KIB
+MANY_HOLES, LONG_EXTENT = 512 * MIB, 16 * MIB
 
 
 def _open_zstd(file: IO[bytes]) -> Any:
@@ -89,7 +91,18 @@ def map_file(file: IO[bytes]) -> InputFile:
     length = os.fstat(file.fileno()).st_size
     if not length:
         return InputFile(b"")
-    return InputFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), _extents(file.fileno(), length))
+    data, extents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), _extents(file.fileno(), length)
+    if extents is not None and length - extents.total > MANY_HOLES:
+        _read_ahead_only_in_long_extents(data, extents)
+    return InputFile(data, extents)
+
+
+def _read_ahead_only_in_long_extents(data: mmap.mmap, extents: Ranges) -> None:
+    """Otherwise each page that is read fills the page cache with the megabytes of hole around it."""
+    with suppress(OSError):  # it is only advice
+        data.madvise(mmap.MADV_RANDOM)
+        for start, end in extents[extents.end - extents.start >= LONG_EXTENT]:
+            data.madvise(mmap.MADV_NORMAL, start - start % mmap.PAGESIZE, end - start)
 
 
 def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:

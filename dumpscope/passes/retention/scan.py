@@ -17,7 +17,8 @@ from dumpscope.model.text import KIB, MIB
 from dumpscope.passes.retention.dominators import Edges
 
 WINDOW = MIB
-WORTH_SKIPPING = 256 * KIB  # a smaller hole costs less to read than to step over
+# A smaller free chunk, or hole in the file, costs less to read than to step over.
+WORTH_SKIPPING, SMALL_HOLE = 256 * KIB, 16 * KIB
 GRANULE_BITS, GRANULE_SLOTS = 16, 1 << 20
 MAX_THREADS = 4
 NEARBY = 16  # blocks
@@ -46,7 +47,7 @@ class Scanner:
             first, last = start >> GRANULE_BITS, end >> GRANULE_BITS
             self._may_hold[np.arange(first, min(last + 1, first + GRANULE_SLOTS)) % GRANULE_SLOTS] = True
         stored = memory.stored
-        self._readable = Ranges.of(stored.start, stored.end + WORTH_SKIPPING) & memory.captured
+        self._readable = Ranges.of(stored.start, stored.end + SMALL_HOLE) & memory.captured
 
     def pointers_in(self, ranges: Ranges) -> Pointers:
         parts = [Pointers(np.zeros(0, np.int64), np.zeros(0, np.int32))]
