@@ -138,7 +138,8 @@ def main():
                 ours = [
                     each for each in traceback.extract_tb(error.__traceback__) if "site-packages" not in each.filename
                 ]
-                place = f"{type(error).__name__} at {ours[-1].filename}:{ours[-1].lineno}"
+                last = ours[-2 if isinstance(error, TooSlow) else -1]
+                place = f"{type(error).__name__} at {last.filename}:{last.lineno}"
                 faults[place] += 1
                 if faults[place] == 1:
                     kept = shutil.copyfile(path, folder / f"fault-{case}{path.suffix}")
