@@ -21,5 +21,5 @@ class ObjectGraph:
     # The three functions are called for a few nodes only. Names never hold the program's data.
     root_name: Callable[[int], str]  # by position in `roots`: "module __main__", "static field", "thread 12"
     edge_name: Callable[[int, int], str | None]  # (source, target): a variable or attribute, where it has a name
-    text: Callable[[int], str | None]  # a string node's contents, for --include-contents
+    texts: Callable[[Array], list[str | None]]  # each string node's contents, for --include-contents
     untyped: int = 0  # the types below this index only tell a size

@@ -43,7 +43,7 @@ def test_a_local_variable_is_a_root_of_its_thread(graph):
 
 
 def test_strings_can_be_read(graph):
-    names = {graph.text(targets(graph, order)[0]) for order in nodes_of(graph, "Workload.Order")}
+    names = set(graph.texts(np.array([targets(graph, order)[0] for order in nodes_of(graph, "Workload.Order")])))
     assert names == {f"order-{number}" for number in range(5000)}
 
 

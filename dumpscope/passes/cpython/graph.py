@@ -64,8 +64,8 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
         variable = reader.identifier(int(variables.name[place])) or "variable"
         return clean_name(f"local {variable} of {variables.function[place]}()")
 
-    def text(node: int) -> str | None:
-        return reader.text(int(nodes.address[node]))
+    def texts(rows: Array) -> list[str | None]:
+        return reader.texts(nodes.address[rows])
 
     return ObjectGraph(
         "cpython",
@@ -78,7 +78,7 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
         roots,
         root_name,
         edge_name,
-        text,
+        texts,
     )
 
 

@@ -56,7 +56,7 @@ def build_graph(process: Process, walk: Walk, handles: Handles, names: TypeNames
         roots=np.concatenate([nodes for _, nodes in groups]).astype(np.int32),
         root_name=lambda position: groups[bisect.bisect_right(ends, position)][0],
         edge_name=lambda source, target: _field_name(walk, names, source, target),
-        text=lambda node: _text(process, walk, node),
+        texts=lambda nodes: [_text(process, walk, node) for node in nodes.tolist()],
     )
 
 

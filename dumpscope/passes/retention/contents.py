@@ -17,8 +17,8 @@ MAX_TYPES = 64
 MAX_COMPARED = 100_000  # strings of one holder
 
 
-def _spread(nodes: Array, count: int) -> list[int]:
-    return nodes[:: -(-len(nodes) // count) or 1].tolist()
+def _spread(nodes: Array, count: int) -> Array:
+    return nodes[:: -(-len(nodes) // count) or 1]
 
 
 def _texts_among(graph: ObjectGraph, nodes: Array) -> Array:
@@ -26,21 +26,22 @@ def _texts_among(graph: ObjectGraph, nodes: Array) -> Array:
     types = graph.type[nodes]
     counts = np.bincount(types)
     common = np.argsort(-counts, kind="stable")[: min(MAX_TYPES, np.count_nonzero(counts))]
-    textual = [kind for kind in common if any(map(graph.text, _spread(nodes[types == kind], TRIES_PER_TYPE)))]
+    textual = [kind for kind in common if any(graph.texts(_spread(nodes[types == kind], TRIES_PER_TYPE)))]
     return nodes[np.isin(types, textual)]
 
 
 def samples(graph: ObjectGraph, nodes: Array) -> list[str]:
-    texts = filter(None, map(graph.text, _spread(_texts_among(graph, nodes), 4 * MAX_SAMPLES)))
+    texts = filter(None, graph.texts(_spread(_texts_among(graph, nodes), 4 * MAX_SAMPLES)))
     return list(islice(dict.fromkeys(clean_name(text, MAX_LENGTH) for text in texts), MAX_SAMPLES))
 
 
 def duplicates(graph: ObjectGraph, nodes: Array) -> list[TypeTally]:
     counts, sizes = Counter[str](), Counter[str]()
-    for node in _spread(_texts_among(graph, nodes), MAX_COMPARED):
-        if text := graph.text(node):
+    compared = _spread(_texts_among(graph, nodes), MAX_COMPARED)
+    for text, size in zip(graph.texts(compared), graph.size[compared].tolist(), strict=True):
+        if text:
             counts[text] += 1
-            sizes[text] += int(graph.size[node])
+            sizes[text] += size
     repeated = (text for text, _ in sizes.most_common() if counts[text] > 1)
     return [
         TypeTally(clean_name(text, MAX_LENGTH), counts[text], sizes[text]) for text in islice(repeated, MAX_SAMPLES)

@@ -68,11 +68,14 @@ def native_graph(process: Process, chunks: Chunks, runtimes: Sequence[ObjectGrap
         found = _TEXT.match(process.memory.read_some(blocks.start[node], min(blocks.size[node], KIB)))
         return found[0].decode() if found else None
 
+    def texts(nodes: Array) -> list[str | None]:
+        return list(map(text, nodes.tolist()))
+
     def root_name(position: int) -> str:
         return groups[position].name()
 
     graph = ObjectGraph(
-        NATIVE, blocks.start, sizes, types, type_names, *edges, root_nodes, root_name, edge_name, text, UNTYPED
+        NATIVE, blocks.start, sizes, types, type_names, *edges, root_nodes, root_name, edge_name, texts, UNTYPED
     )
     return NativeGraph(graph, len(blocks), roots.mappings, mappings_node)
 
