@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable
 
 from dumpscope.model.report import ProcessReport
+from dumpscope.model.text import COMM_LENGTH
 
 Pair = tuple[ProcessReport | None, ProcessReport | None]
-COMM_LENGTH = 15  # Linux cuts a process's name here
 
 
 def same_program(old: ProcessReport, new: ProcessReport) -> bool:

@@ -7,6 +7,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 MAX_NAME_LENGTH = 300
+COMM_LENGTH = 15  # Linux cuts a process's name here
 
 # Control characters drive terminals, direction overrides disguise names, and surrogates cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

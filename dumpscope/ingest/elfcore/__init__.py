@@ -14,14 +14,13 @@ from dumpscope.model.errors import DumpscopeError
 from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.regions import check_region_count
-from dumpscope.model.text import GIB, clean_name, file_name
+from dumpscope.model.text import COMM_LENGTH, GIB, clean_name, file_name
 
 FORMAT = "elf-core"
 PN_XNUM = 0xFFFF
 MAX_NOTE_BYTES = 1 * GIB
 PAGE_SIZES = (4096, 8192, 16384, 32768, 65536, 262144)
 CREATEDUMP_OWN_PAGE = b"DIAGINFOHEADER"
-COMM_LENGTH = 15
 
 
 def recognizes(head: bytes) -> bool:
