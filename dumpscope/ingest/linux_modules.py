@@ -47,16 +47,17 @@ def modules_from_link_map(memory: AddressSpace, auxv: dict[int, int], page_size:
     if program is None:
         return []
     program_path = memory.c_string(auxv.get(elf.AT_EXECFN, 0), 4096)
-    modules = [_module(clean_path(program_path) if program_path else None, program_base, 0, program, page_size)]
+    own = _module(clean_path(program_path) if program_path else None, program_base, 0, program, page_size)
+    modules = {program_base: own}
     for bias, name, dynamic in _link_map(memory, program, program_base - program.link_base):
         # A prelinked library is not at its load bias, so look for the header that leads to its dynamic section.
         for base in (bias, *reversed(memory.captured.start[memory.captured.start <= dynamic].tolist()[-8:])):
             image = elf.image_at(memory, base)
-            if image and base - image.link_base == bias and base not in (program_base, auxv.get(elf.AT_SYSINFO_EHDR)):
+            if image and base - image.link_base == bias and base <= dynamic < base + image.size:
                 path = memory.c_string(name, 4096) or _interpreter(memory, program, program_base, base, auxv)
-                modules.append(_module(clean_path(path) if path else None, base, 0, image, page_size))
+                modules.setdefault(base, _module(clean_path(path) if path else None, base, 0, image, page_size))
                 break
-    return sorted(set(modules), key=lambda module: module.base)
+    return [modules[base] for base in sorted(modules) if base != auxv.get(elf.AT_SYSINFO_EHDR)]
 
 
 def _interpreter(

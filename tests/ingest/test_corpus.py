@@ -45,3 +45,9 @@ def test_dump_agrees_with_other_tools(corpus, name, expected):
     if "frames" in expected:
         (thread,) = [each for each in process["threads"] if each["id"] == crash["thread"]]
         assert thread["frames"][0]["address"] == expected["frames"][0]
+
+
+def test_a_prelinked_library_is_listed_once_and_by_its_name(corpus):
+    """The loader gives libc and the program the same bias, 0."""
+    (process,) = analyze(corpus / "glibc" / "chap-ELF32-OneLeaked.core")["processes"]
+    assert [module["name"] for module in process["modules"]] == ["ld-linux.so.2", "libc.so.6", "OneLeaked32"]
