@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import types
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +13,8 @@ import numpy as np
 
 # Loading numba and its cache takes about as long as this many interpreted steps of a typical loop.
 COMPILE_ABOVE_STEPS = 300_000
+# `_load_without_the_compiler` uses private names. A newer numba is left to load in its own way.
+NEWEST_NUMBA_CHECKED = (0, 68)
 
 
 class HotLoop:
@@ -31,8 +34,7 @@ class HotLoop:
 
     def run(self, steps: int, *arguments: Any) -> Any:
         """`steps` is a rough bound on the work, which decides whether compiling pays."""
-        threshold = COMPILE_ABOVE_STEPS // 10 if HotLoop.numba_is_loaded else COMPILE_ABOVE_STEPS
-        if steps > threshold and importlib.util.find_spec("numba"):
+        if compiles(steps):
             return self._compiled(*arguments)
         return self._interpreted(*map(_as_memoryviews, arguments))
 
@@ -46,10 +48,15 @@ class HotLoop:
 
         HotLoop.numba_is_loaded = True
         function = self._linked_to(lambda callee: callee._compiled)
+        # The cache's files are named after this. numba fails on an earlier release's, if they name a class now gone.
+        function.__qualname__ += f"_{os.stat(function.__code__.co_filename).st_mtime_ns}"
         try:
-            return numba.njit(cache=True, nogil=True)(function)
+            dispatcher = numba.njit(cache=True, nogil=True)(function)
         except RuntimeError:  # neither the package's folder nor the user's cache is writable
             return numba.njit(nogil=True)(function)
+        if numba.version_info.short <= NEWEST_NUMBA_CHECKED:
+            _load_without_the_compiler(dispatcher)
+        return dispatcher
 
     def _linked_to(self, form: Callable[[HotLoop], Callable[..., Any]]) -> Callable[..., Any]:
         """A copy of the function that calls the given form of other hot loops."""
@@ -59,6 +66,28 @@ class HotLoop:
 
 
 hot_loop = HotLoop
+
+
+def compiles(steps: int) -> bool:
+    threshold = COMPILE_ABOVE_STEPS // 10 if HotLoop.numba_is_loaded else COMPILE_ABOVE_STEPS
+    return steps > threshold and importlib.util.find_spec("numba") is not None
+
+
+def _load_without_the_compiler(dispatcher: Any) -> None:
+    """Before it reads its cache, numba imports all that it can compile, which doubles the time that it takes to load.
+
+    Cached code needs only numba's runtime. Where the cache has none, compiling imports the rest by itself.
+    """
+    from numba.core.runtime import rtsys
+
+    cache = dispatcher._cache
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load_overload
 
 
 def _as_memoryviews(value: Any) -> Any:
