@@ -72,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _analyze_all(inputs: list[Path], folder: Path, arguments: argparse.Namespace) -> "list[TriagedDump]":
+    from dumpscope.model.parallel import usable_cores
     from dumpscope.triage.runners import run_locally, run_on_cluster
     from dumpscope.triage.task import Task
 
@@ -81,7 +82,7 @@ def _analyze_all(inputs: list[Path], folder: Path, arguments: argparse.Namespace
     dumps = [result for result in earlier if result]
     to_do = [task for task, result in zip(tasks, earlier, strict=True) if result is None]
     print(f"{counted(len(tasks), 'input')}, of which {len(dumps):,} already done.", file=sys.stderr)
-    jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+    jobs = arguments.jobs or usable_cores()
     with progress_bar() as progress:
         for result in run_on_cluster(to_do, arguments.scheduler) if arguments.scheduler else run_locally(to_do, jobs):
             dumps.append(result)

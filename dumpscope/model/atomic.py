@@ -1,5 +1,4 @@
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import BinaryIO
 @contextmanager
 def atomic_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that appears at `path` whole or not at all."""
-    partial = path.with_name(f".dumpscope-{secrets.token_hex(8)}.part")
+    partial = path.with_name(f".dumpscope-{os.urandom(8).hex()}.part")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file

@@ -11,7 +11,7 @@ from tests.support.reports import analyze, ledger_node, only_process
 from tests.support.tools import ROOT, need_path
 
 SCENARIOS = ["compact", "fragmented", "trimmed", "threads", "mmapped", "caches", "linked", "split", "pages"]
-SCENARIOS += ["arenas", "regrown", "fastbins"]
+SCENARIOS += ["arenas", "regrown", "fastbins", "tangled"]
 PORTABLE = ["caches", "threads", "mmapped", "split", "linked"]
 
 

@@ -5,6 +5,13 @@ import shutil
 
 import pytest
 
+from dumpscope.ingest import read_input
+from dumpscope.model import compiled, parallel
+from dumpscope.model.progress import silent
+from dumpscope.passes.classify import classify
+from dumpscope.passes.glibc import chunks, read_glibc, walk
+from dumpscope.passes.retention import scan
+from dumpscope.passes.retention.packed import pack_blocks
 from dumpscope.passes.retention.symbols import class_name
 from tests.glibc import builds
 from tests.support.reports import analyze, finding, only_process, warning_ids
@@ -39,6 +46,45 @@ def test_a_heap_large_enough_to_compile_for_gives_the_same(workloads):
     process = only_process(run.kernel)
     assert process["heaps"]["glibc"]["unreachable"] == {"count": 1000, "bytes": 56_000}
     assert process["holders"][0]["retained_bytes"] == run.truth["live"]["chunk_bytes"] - 56_000
+
+
+def test_a_heap_that_is_no_tree_is_one_holder(workloads):
+    run = workloads.glibc_heap("tangled")
+    process = only_process(run.kernel)
+    assert process["heaps"]["glibc"]["unreachable"] == {"count": 0, "bytes": 0}
+    assert [holder["retained_bytes"] for holder in process["holders"]] == [run.truth["live"]["chunk_bytes"]]
+
+
+def as_if_large(monkeypatch):
+    """Compiled loops, threads, and every seam between steps, on a small heap."""
+    monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
+    monkeypatch.setattr(scan, "WINDOW", 4096)
+    monkeypatch.setattr(scan, "MAX_FIRST_ROOM", 8)
+    for module in (parallel, chunks):
+        monkeypatch.setattr(module, "ROWS_PER_STEP", 50)
+    for name in ("SAMPLE_STEPS", "INTERPRETED_STEPS", "COMPILED_STEPS"):
+        monkeypatch.setattr(walk, name, 77)
+
+
+@pytest.mark.parametrize("case", ["caches", "mmapped", "split", "overflow", "i386", "c++"])
+def test_the_ways_taken_for_a_large_heap_give_the_same_report(workloads, cpp, monkeypatch, case):
+    if case == "i386":
+        run = workloads.capture(builds.for_i386(workloads, "system"), "linked")
+    else:
+        run = cpp if case == "c++" else workloads.glibc_heap(case)
+    monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 1 << 62)
+    expected = analyze(run.kernel, include_contents=True)
+    as_if_large(monkeypatch)
+    assert analyze(run.kernel, include_contents=True) == expected
+
+
+@pytest.mark.parametrize("scenario", ["caches", "mmapped", "threads"])
+def test_packed_blocks_keep_their_addresses_and_sizes(workloads, scenario):
+    (process,) = read_input(workloads.glibc_heap(scenario, cores="both").kernel, "core", silent).processes
+    process.regions = classify(process)
+    heap = read_glibc(process).chunks
+    expected = list(zip(heap.allocations.start.tolist(), heap.allocations.size.tolist(), strict=True))
+    assert list(map(pack_blocks(heap).span, range(len(expected)))) == expected
 
 
 def test_retained_sizes_go_past_32_bits(workloads):

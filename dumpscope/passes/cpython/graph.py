@@ -69,16 +69,16 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
 
     return ObjectGraph(
         "cpython",
-        nodes.address,
         size,
         nodes.type,
         types.names,
-        edge_start,
-        edge_target,
         roots,
         root_name,
         edge_name,
         texts,
+        nodes.address,
+        edge_start,
+        edge_target,
     )
 
 

@@ -1,8 +1,11 @@
 """Finds where GPU code may start, at the speed of reading."""
 
+from itertools import chain
+
 import numpy as np
 
 from dumpscope.model.memory import AddressSpace
+from dumpscope.model.parallel import in_parallel
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import KIB
 from dumpscope.passes.cuda import cubin, fatbin
@@ -13,17 +16,19 @@ FATBIN_SIGNATURE = int.from_bytes(fatbin.SIGNATURE, "little", signed=True)
 
 def code_candidates(memory: AddressSpace, within: Ranges) -> Array:
     """The multiples of 4, in order, at which the fixed fields of a fatbin or a cubin are right."""
-    found = [np.zeros(0, np.int64)]
-    scratch = np.empty(STEP // 4, bool)
-    for address, window in memory.windows(within):
-        padding = -address % 4
-        words = window[padding : padding + (len(window) - padding) // 4 * 4].view("<u4")
-        for first in range(0, len(words), len(scratch)):
-            part = words[first : first + len(scratch)]
-            for magic in (fatbin.MAGIC, cubin.MAGIC):
-                if (matches := np.equal(part, magic, out=scratch[: len(part)])).any():
-                    found.append(_plausible(memory, address + padding + 4 * (first + np.flatnonzero(matches))))
-    return np.sort(np.concatenate(found))
+    windows = memory.windows(within)
+    parts = in_parallel(lambda window: _candidates(memory, *window), windows, lambda window: len(window[1]) > STEP)
+    return np.sort(np.concatenate([np.zeros(0, np.int64), *chain.from_iterable(parts)]))
+
+
+def _candidates(memory: AddressSpace, address: int, window: Array) -> list[Array]:
+    padding, found = -address % 4, []
+    words = window[padding : padding + (len(window) - padding) // 4 * 4].view("<u4")
+    for first in range(0, len(words), STEP // 4):
+        for magic in (fatbin.MAGIC, cubin.MAGIC):
+            if (matches := words[first : first + STEP // 4] == magic).any():
+                found.append(_plausible(memory, address + padding + 4 * (first + np.flatnonzero(matches))))
+    return found
 
 
 def _plausible(memory: AddressSpace, hits: Array) -> Array:

@@ -46,17 +46,19 @@ def build_graph(process: Process, walk: Walk, handles: Handles, names: TypeNames
         return None
     groups = [(name, nodes[nodes >= 0]) for name, nodes in _roots(process, walk, handles, names)]
     ends = list(accumulate(len(nodes) for _, nodes in groups))
+    edge_start, edge_target = _with_dependents(walk, handles, *edges)
     return ObjectGraph(
         ".NET",
-        walk.address,
         walk.size,
         walk.type,
         [names.of(table) for table in walk.tables],
-        *_with_dependents(walk, handles, *edges),
         roots=np.concatenate([nodes for _, nodes in groups]).astype(np.int32),
         root_name=lambda position: groups[bisect.bisect_right(ends, position)][0],
         edge_name=lambda source, target: _field_name(walk, names, source, target),
         texts=lambda nodes: [_text(process, walk, node) for node in nodes.tolist()],
+        address=walk.address,
+        edge_start=edge_start,
+        edge_target=edge_target,
     )
 
 

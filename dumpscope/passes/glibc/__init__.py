@@ -31,6 +31,12 @@ class GlibcResult(PassResult[GlibcHeap | None]):
     chunks: Chunks | None = None
     pinning: Array | None = None  # rows of `allocations`
 
+    def take_chunks(self) -> Chunks:
+        """For their last reader, so that it can free their columns when it is done with them."""
+        chunks, self.chunks, self.allocations = self.chunks, None, None
+        assert chunks
+        return chunks
+
 
 def read_glibc(process: Process) -> GlibcResult | None:
     """None where the process shows no sign of any malloc."""

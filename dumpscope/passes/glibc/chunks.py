@@ -8,6 +8,7 @@ import numpy as np
 from dumpscope.model.allocations import Allocations, narrowest
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import Damage
+from dumpscope.model.parallel import ROWS_PER_STEP, in_parallel
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.text import counted, size
 from dumpscope.passes.glibc import heaps as locate
@@ -21,7 +22,7 @@ from dumpscope.passes.glibc.arenas import (
     may_be_updating,
     read_thread_arena,
 )
-from dumpscope.passes.glibc.layout import ROWS_PER_STEP, Layout, layouts
+from dumpscope.passes.glibc.layout import Layout, layouts
 from dumpscope.passes.glibc.lists import Fault, bin_faults, find_cached
 from dumpscope.passes.glibc.mappings import MappedChunks, PageHeads, anonymous_memory, find_mapped_chunks, page_heads
 from dumpscope.passes.glibc.walk import NOT_CAPTURED, Columns, Heap, Walker, damage_at
@@ -82,11 +83,10 @@ def read_chunks(process: Process) -> Chunks | None:
 
 def _without(column: Array, rows: Array) -> Array:
     """As `np.delete`, but in place: a second copy would be the largest allocation of the whole pass."""
-    kept = np.ones(len(column), bool)
-    kept[rows] = False
     length = int(rows[0]) if len(rows) else len(column)
     for first in range(length, len(column), ROWS_PER_STEP):
-        part = column[first : first + ROWS_PER_STEP][kept[first : first + ROWS_PER_STEP]]
+        dropped = rows[slice(*np.searchsorted(rows, [first, first + ROWS_PER_STEP]))]
+        part = np.delete(column[first : first + ROWS_PER_STEP], dropped - first)
         column[length : length + len(part)] = part
         length += len(part)
     return column[:length]
@@ -126,7 +126,7 @@ def _extent(heaps: list[Heap]) -> Ranges:
 
 
 def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[Allocations, Ranges]:
-    runs = [(heap, run) for heap in heaps for run in heap.runs if run.used + run.free]
+    runs = [(heap, leg) for heap in heaps for run in heap.runs for leg in run.legs if leg.used + leg.free]
     used_before = np.cumsum([0, *(run.used for _, run in runs)])
     free_before = np.cumsum([0, *(run.free for _, run in runs)])
     start = np.empty(used_before[-1] + len(mapped.start), np.int64)
@@ -136,9 +136,13 @@ def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[All
     mapped_rows = used_before[np.searchsorted(run_starts, mapped.start)] + np.arange(len(mapped.start))
     start[mapped_rows], usable[mapped_rows] = mapped.start, mapped.mappings.end - mapped.start
     first_rows = used_before[:-1] + np.searchsorted(mapped.start, run_starts)
-    for (heap, run), row, free_row in zip(runs, first_rows, free_before, strict=False):
+
+    def store(place: int) -> None:
+        (heap, run), row, free_row = runs[place], first_rows[place], free_before[place]
         mine, holes = slice(row, row + run.used), slice(free_row, free_row + run.free)
         walker.store(heap, run, Columns(start[mine], usable[mine], free_start[holes], free_end[holes]))
+
+    list(in_parallel(store, range(len(runs)), lambda place: runs[place][1].used > ROWS_PER_STEP))
     return Allocations(start, usable), Ranges(free_start, free_end)
 
 

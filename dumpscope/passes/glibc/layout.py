@@ -14,7 +14,6 @@ MAX_HEAP_INFO_BYTES = 64
 DEFAULT_MMAP_MAX = 65536
 DEFAULT_MMAP_THRESHOLD = 128 * 1024
 TCACHE_SMALL_BINS = 64
-ROWS_PER_STEP = 1 << 17  # of chunks, where temporaries for all of them would be large
 
 
 @dataclass(frozen=True)

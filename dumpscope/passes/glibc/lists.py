@@ -10,11 +10,11 @@ from dumpscope.model.allocations import Allocations
 from dumpscope.model.compiled import hot_loop
 from dumpscope.model.dump import Process
 from dumpscope.model.memory import AddressSpace, WordSpace, word_index
+from dumpscope.model.parallel import ROWS_PER_STEP, rows_where
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.glibc.arenas import Arena
 from dumpscope.passes.glibc.layout import (
     FLAG_BITS,
-    ROWS_PER_STEP,
     TCACHE_LAYOUTS,
     TCACHE_SMALL_BINS,
     Layout,
@@ -138,21 +138,26 @@ def _fastbin_lists(memory: AddressSpace, layout: Layout, arenas: list[Arena]) ->
 def _tcache_lists(memory: AddressSpace, layout: Layout, used: Allocations) -> Lists:
     """A thread's tcache is itself a chunk. It is known by its size, and by counters that agree with its lists."""
     heads, sizes = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-    for shape in TCACHE_LAYOUTS:
+    requests = [shape.bins * (shape.counter_bytes + layout.word) for shape in TCACHE_LAYOUTS]
+    candidates = _sized(used, min(requests), _most_given(layout, max(requests)))
+    for shape, request in zip(TCACHE_LAYOUTS, requests, strict=True):
         bins = np.arange(shape.bins)
         size_of_bin = np.where(bins < TCACHE_SMALL_BINS, layout.min_size + bins * layout.alignment, ANY_SIZE)
-        for blocks in _blocks_of_size(layout, used, shape.bins * (shape.counter_bytes + layout.word)):
-            entries = _tcache_entries(memory, layout, shape, blocks, size_of_bin)
+        blocks = _sized(candidates, request, _most_given(layout, request)).start
+        for first in range(0, len(blocks), 4096):
+            entries = _tcache_entries(memory, layout, shape, blocks[first : first + 4096], size_of_bin)
             heads.append(entries[entries != 0])
             sizes.append(np.broadcast_to(size_of_bin, entries.shape)[entries != 0])
     return Lists(np.concatenate(heads), np.concatenate(sizes))
 
 
-def _blocks_of_size(layout: Layout, used: Allocations, request: int) -> Iterator[Array]:
-    most = layout.chunk_size(layout.chunk_size(request)) + layout.min_size  # malloc may not split off a remainder
-    blocks = used.start[(used.size >= request) & (used.size < most)]
-    for first in range(0, len(blocks), 4096):
-        yield blocks[first : first + 4096]
+def _most_given(layout: Layout, request: int) -> int:
+    return layout.chunk_size(layout.chunk_size(request)) + layout.min_size  # malloc may not split off a remainder
+
+
+def _sized(blocks: Allocations, least: int, below: int) -> Allocations:
+    rows = rows_where(lambda rows: (blocks.size[rows] >= least) & (blocks.size[rows] < below), len(blocks))
+    return Allocations(blocks.start[rows], blocks.size[rows])
 
 
 def _tcache_entries(memory: AddressSpace, layout: Layout, shape: TcacheLayout, blocks: Array, sizes: Array) -> Array:

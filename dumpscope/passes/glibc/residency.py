@@ -4,8 +4,9 @@ import numpy as np
 
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import FreeMemory
+from dumpscope.model.parallel import ROWS_PER_STEP
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.passes.glibc.layout import ROWS_PER_STEP, Layout
+from dumpscope.passes.glibc.layout import Layout
 
 FREE_CHUNK_WORDS = 6  # its header and links, which malloc_trim keeps
 EDGE_WORDS = 8

@@ -6,9 +6,9 @@ from dumpscope.model.claims import Claims, Label, Layer
 from dumpscope.model.common import SizeClass, Tally, size_classes
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import ArenaReport, GlibcHeap, HeapStrip, Holes, Pinner
+from dumpscope.model.parallel import in_steps
 from dumpscope.model.ranges import Array, Ranges, hex_address
 from dumpscope.passes.glibc.chunks import Chunks
-from dumpscope.passes.glibc.layout import ROWS_PER_STEP
 from dumpscope.passes.glibc.residency import Weigher
 from dumpscope.passes.glibc.walk import Heap
 
@@ -80,10 +80,14 @@ def chunk_sizes(chunks: Chunks, rows: Array | slice) -> Array:
 def _used_sizes(chunks: Chunks) -> list[SizeClass]:
     """Counting each small size is far quicker than classing each chunk."""
     small, large = np.zeros(SMALL_SIZE + 1, np.int64), [np.zeros(0, np.int64)]
-    for first in range(0, len(chunks.allocations), ROWS_PER_STEP):
-        sizes = chunk_sizes(chunks, slice(first, first + ROWS_PER_STEP))
-        small += np.bincount(np.minimum(sizes, SMALL_SIZE), minlength=len(small))
-        large.append(sizes[sizes >= SMALL_SIZE])
+
+    def count(rows: slice) -> tuple[Array, Array]:
+        sizes = chunk_sizes(chunks, rows)
+        return np.bincount(np.minimum(sizes, SMALL_SIZE), minlength=SMALL_SIZE + 1), sizes[sizes >= SMALL_SIZE]
+
+    for counts, others in in_steps(count, len(chunks.allocations)):
+        small += counts
+        large.append(others)
     totals = small * np.arange(len(small))
     bounds = [1 << bits for bits in range(SMALL_SIZE.bit_length() - 1)]
     classes = [SizeClass(low, int(small[low : 2 * low].sum()), int(totals[low : 2 * low].sum())) for low in bounds]

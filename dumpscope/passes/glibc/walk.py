@@ -16,7 +16,7 @@ from dumpscope.passes.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_ARENA,
 AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 
 # How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
-SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
+SAMPLE_STEPS, INTERPRETED_STEPS, COMPILED_STEPS = 20_000, 200_000, 500_000
 MAX_RESUMES = 1000
 LINKS_TO_RESUME = 16
 _NOTHING = np.zeros(0, np.int64)
@@ -31,6 +31,7 @@ class Run(NamedTuple):
     free: int
     stop: int
     last: int  # the last chunk, or 0
+    legs: tuple["Run", ...] = ()  # its parts, which can be stored side by side
 
 
 class Columns(NamedTuple):
@@ -124,18 +125,19 @@ class Walker:
 
     def run(self, heap: Heap, address: int) -> Run:
         nowhere = Columns(_NOTHING, _NOTHING, _NOTHING, _NOTHING)
-        run = self._call(heap, address, heap.limit, SAMPLE_STEPS, nowhere)
-        if run.stop == OUT_OF_STEPS:
-            expected = SAMPLE_STEPS * (heap.limit - address) // (run.end - address)
+        legs = [self._call(heap, address, heap.limit, SAMPLE_STEPS, nowhere)]
+        if legs[0].stop == OUT_OF_STEPS:
+            expected = SAMPLE_STEPS * (heap.limit - address) // (legs[0].end - address)
             if expected < 20 * INTERPRETED_STEPS and self._steps < INTERPRETED_STEPS:
-                run = self._call(heap, address, heap.limit, INTERPRETED_STEPS, nowhere)
-        if run.stop == OUT_OF_STEPS:
-            run = self._call(heap, address, heap.limit, 1 << 62, nowhere)
-        self._steps += run.used + run.free
-        return run
+                legs.append(self._call(heap, legs[0].end, heap.limit, INTERPRETED_STEPS, nowhere))
+        while legs[-1].stop == OUT_OF_STEPS:
+            legs.append(self._call(heap, legs[-1].end, heap.limit, COMPILED_STEPS, nowhere))
+        used, free = sum(leg.used for leg in legs), sum(leg.free for leg in legs)
+        self._steps += used + free
+        return legs[-1]._replace(start=address, used=used, free=free, legs=tuple(legs))
 
-    def store(self, heap: Heap, run: Run, out: Columns) -> None:
-        self._call(heap, run.start, run.end, max(self._steps, 1) + 1, out)
+    def store(self, heap: Heap, leg: Run, out: Columns) -> None:
+        self._call(heap, leg.start, leg.end, max(self._steps, 1) + 1, out)
 
     def _call(self, heap: Heap, address: int, limit: int, steps: int, out: Columns) -> Run:
         space = self.memory.word_space

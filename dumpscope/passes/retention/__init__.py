@@ -2,9 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from dumpscope.model.claims import PassResult
 from dumpscope.model.common import Tally
@@ -16,12 +13,13 @@ from dumpscope.model.text import KIB
 from dumpscope.passes.glibc import GlibcResult
 from dumpscope.passes.options import Options
 from dumpscope.passes.retention.bridge import owned_by_runtimes, with_native_sizes
-from dumpscope.passes.retention.dominators import UNREACHED, DominatorTree, Edges, dominator_tree, shortest_referrers
+from dumpscope.passes.retention.dominators import DominatorTree, dominator_tree, find_dominators
 from dumpscope.passes.retention.holders import MAX_HOLDERS, holders_of
 from dumpscope.passes.retention.leaks import group_leaks
-from dumpscope.passes.retention.native import NativeGraph, native_graph
+from dumpscope.passes.retention.native import NativeHeap, search_native
 from dumpscope.passes.retention.roots import roots_are_complete
 from dumpscope.passes.retention.scan import OverLimit
+from dumpscope.passes.retention.search import Edges, Search
 
 MIN_HOLDER = 16 * KIB
 MIN_HOLDER_SHARE = 0.01
@@ -30,7 +28,7 @@ MIN_HOLDER_SHARE = 0.01
 def find_holders(
     process: Process, glibc: GlibcResult | None, graphs: Sequence[Callable[[], ObjectGraph | None]], options: Options
 ) -> PassResult[list[Holder] | None] | None:
-    """Also fills in the unreachable chunks of glibc's summary."""
+    """Also fills in the unreachable chunks of glibc's summary, and uses up its chunks."""
     if not graphs and not (glibc and glibc.chunks):
         return None
     try:
@@ -50,18 +48,15 @@ def _within_limit(graph: ObjectGraph | None, options: Options) -> ObjectGraph:
     return graph
 
 
-def _without_redundant_threads(graph: ObjectGraph) -> ObjectGraph:
+def _runtime_tree(graph: ObjectGraph) -> DominatorTree:
     """A stale word on a stack that points into a static's list would split the list between two holders."""
     firm = bisect_left(range(len(graph.roots)), True, key=lambda place: graph.root_name(place).startswith("thread "))
-    if firm == len(graph.roots):
-        return graph
-    referrer = shortest_referrers(Edges(graph.edge_start, graph.edge_target), graph.roots[:firm])
-    places = np.r_[np.arange(firm), firm + np.flatnonzero(referrer[graph.roots[firm:]] == UNREACHED)]
-    return replace(graph, roots=graph.roots[places], root_name=lambda place: graph.root_name(int(places[place])))
-
-
-def _tree(graph: ObjectGraph) -> DominatorTree:
-    return dominator_tree(Edges(graph.edge_start, graph.edge_target), graph.roots, graph.size)
+    search, doubtful = Search(Edges(graph.edge_start, graph.edge_target)), graph.roots[firm:]
+    search.visit(graph.roots[:firm])
+    search.visit(doubtful[~search.has_reached(doubtful)])
+    dominators = find_dominators(search)
+    del search
+    return dominator_tree(dominators, graph.size)
 
 
 def _holders(
@@ -71,10 +66,13 @@ def _holders(
     if glibc and glibc.chunks and glibc.summary:
         is_decidable = not glibc.summary.partial and roots_are_complete(process)
         if len(glibc.chunks.allocations):
-            native = native_graph(process, glibc.chunks, runtimes, options)
-            tree = _tree(native.graph)
+            native, search = search_native(process, glibc, runtimes, options)
             if is_decidable:
-                _record_leaks(glibc.summary, native, tree, options)
+                _record_leaks(glibc.summary, native, search, options)
+            dominators = find_dominators(search)
+            del search  # each step's columns go before those of the next are made
+            tree = dominator_tree(dominators, native.graph.size)
+            del dominators
             totals.append(int(tree.retained[0]))
             ignored = owned_by_runtimes(native, tree) if runtimes else None
             holders = holders_of(native.graph, tree, _least(totals), options.include_contents, ignored)
@@ -82,8 +80,8 @@ def _holders(
             del native, tree
         elif is_decidable:
             glibc.summary.unreachable = Tally(0, 0)
-    for graph in map(_without_redundant_threads, runtimes):
-        holders += holders_of(graph, _tree(graph), _least(totals), options.include_contents)
+    for graph in runtimes:
+        holders += holders_of(graph, _runtime_tree(graph), _least(totals), options.include_contents)
     return sorted(holders, key=lambda holder: -holder.retained_bytes)[:MAX_HOLDERS]
 
 
@@ -92,7 +90,7 @@ def _least(totals: list[int]) -> int:
     return max(MIN_HOLDER, int(MIN_HOLDER_SHARE * max(totals)))
 
 
-def _record_leaks(heap: GlibcHeap, native: NativeGraph, tree: DominatorTree, options: Options) -> None:
-    lost = tree.unreached(len(native.graph.size))
+def _record_leaks(heap: GlibcHeap, native: NativeHeap, search: Search, options: Options) -> None:
+    lost = search.unreached()
     heap.unreachable = Tally(len(lost), int(native.graph.size[lost].sum()))
-    heap.leaks = list(group_leaks(native.graph, lost, options.include_contents)) if len(lost) else []
+    heap.leaks = list(group_leaks(native, search.edges, lost, options.include_contents)) if len(lost) else []

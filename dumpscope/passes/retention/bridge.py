@@ -9,14 +9,14 @@ from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.ranges import Array
 from dumpscope.model.text import KIB
 from dumpscope.passes.retention.dominators import DominatorTree
-from dumpscope.passes.retention.native import NativeGraph
+from dumpscope.passes.retention.native import NativeHeap
 
 MIN_CHARGE = KIB
 MAX_FIELD_OFFSET = 128  # an object's size includes its buffers, so it does not say where the object ends
 ALREADY_COUNTED = 0.5  # of what the block retains, in the size of an object that points to it
 
 
-def with_native_sizes(graph: ObjectGraph, native: NativeGraph, tree: DominatorTree) -> ObjectGraph:
+def with_native_sizes(graph: ObjectGraph, native: NativeHeap, tree: DominatorTree) -> ObjectGraph:
     where, block = native.from_mappings
     numbers = tree.numbers(len(native.graph.size))
     number = numbers[block]
@@ -42,9 +42,9 @@ def _inherit(dominator: Array, marked: Array) -> None:
         marked[number] |= marked[dominator[number]]
 
 
-def owned_by_runtimes(native: NativeGraph, tree: DominatorTree) -> Array:
+def owned_by_runtimes(native: NativeHeap, tree: DominatorTree) -> Array:
     """By number: what hangs from a runtime's own heaps, or from no single root, is the runtime's to tell."""
-    marked = ((tree.dominator == 0) & (tree.node < native.blocks)).astype(np.uint8)
+    marked = ((tree.dominator == 0) & (tree.node < native.graph.roots[0])).astype(np.uint8)
     marked[tree.node == native.mappings_node], marked[0] = 1, 0
     _inherit.run(len(marked), tree.dominator, marked)
     return marked

@@ -1,34 +1,27 @@
-"""Reachability, dominators and retained sizes, over arrays and without recursion.
+"""Dominators, shortest paths and retained sizes, over arrays and without recursion.
 
-The method is Lengauer and Tarjan's with path compression. Reachable nodes are numbered in depth-first order, and
-number 0 stands for all the roots together, so a node's dominator always has a lower number than the node.
+The method is Lengauer and Tarjan's with path compression. A node's dominator always has a lower number than the node.
 """
 
 from dataclasses import dataclass
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.model.compiled import hot_loop
+from dumpscope.model.parallel import in_parallel
 from dumpscope.model.ranges import Array
+from dumpscope.passes.retention.search import Edges, Predecessors, Search, zeros
 
-UNREACHED, ROOT = -1, -2
 
+class Dominators(NamedTuple):
+    """All that is still needed of a search and its edges."""
 
-class Edges(NamedTuple):
-    """Node `n` refers to `target[start[n]:start[n + 1]]`."""
-
-    start: Array
-    target: Array
-
-    @property
-    def nodes(self) -> int:
-        return len(self.start) - 1
-
-    @property
-    def steps(self) -> int:
-        """For `HotLoop.run`: an analysis makes several such passes, and they should all be compiled or none."""
-        return len(self.start) + len(self.target)
+    number: Array
+    dominator: Array
+    referrer: Array
+    steps: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,23 +30,22 @@ class DominatorTree:
 
     node: Array
     dominator: Array
+    referrer: Array  # the number before it on a shortest path, plus one; or zero, which stands for the dominator
     retained: Array
+    steps: int  # as in Edges
+
+    def referrers(self, numbers: Array | int) -> Array:
+        """0 for a root."""
+        return np.where(self.referrer[numbers], self.referrer[numbers] - 1, self.dominator[numbers])
 
     def numbers(self, nodes: int) -> Array:
-        """Each node's number, or UNREACHED."""
-        number = np.full(nodes, UNREACHED, np.int32)
+        """Each node's number, or 0 where it is not reached."""
+        number = zeros(nodes)
         number[self.node[1:]] = np.arange(1, len(self.node), dtype=np.int32)
         return number
 
-    def unreached(self, nodes: int) -> Array:
-        is_unreached = np.ones(nodes, bool)
-        is_unreached[self.node[1:]] = False
-        return np.flatnonzero(is_unreached)
-
 
 class _Forest(NamedTuple):
-    """Heaps are mostly trees. Zero stands for what is true in a tree, so most of these pages are never written."""
-
     parent: Array  # in the search; it becomes the dominator
     ancestor: Array  # plus one, where it is not `parent`
     semi: Array  # plus one, where it is not the parent in the search
@@ -61,20 +53,42 @@ class _Forest(NamedTuple):
     stack: Array
 
 
-class _Predecessors(NamedTuple):
-    """Linked lists of the edges that come from higher numbers. Entry 0 ends a list."""
+def find_dominators(search: Search) -> Dominators:
+    """Uses up the search."""
+    edges, count, tangle = search.edges, search.count, search.tangle()
+    forest = _Forest(search.found.parent[:count], zeros(count), search.found.semi, zeros(count), zeros(count))
+    referrer = zeros(count)
 
-    first: Array
-    next: Array
-    source: Array
+    def dominate() -> None:
+        _dominate.run(edges.steps, forest, search.predecessors, tangle, zeros(count))
+
+    def spread() -> None:
+        scratch = np.zeros(edges.nodes, np.uint8), zeros(count), zeros(count)
+        _spread.run(edges.steps, edges, search.roots, search.number, tangle, referrer, *scratch)
+
+    list(in_parallel(call, (dominate, spread)))
+    return Dominators(search.number, forest.parent, referrer, edges.steps)
+
+
+def dominator_tree(found: Dominators, size: Array) -> DominatorTree:
+    """Retained sizes have the type of `size`, which must be able to hold their sum."""
+    node, retained = zeros(len(found.dominator)), np.zeros(len(found.dominator), size.dtype)
+    _accumulate.run(found.steps, found.number, found.dominator, size, node, retained)
+    return DominatorTree(node, found.dominator, found.referrer, retained, found.steps)
 
 
 @hot_loop
-def _spread(edges: Edges, roots: Array, referrer: Array, level: Array, next_level: Array) -> None:
+def _spread(
+    edges: Edges, roots: Array, number: Array, tangle: Array, referrer: Array, is_due: Array, level: Array, below: Array
+) -> None:
+    """A breadth-first search of the tangle."""
+    for node in range(len(number)):
+        if tangle[number[node]]:
+            is_due[node] = 1
     count = 0
     for root in roots:
-        if referrer[root] == UNREACHED:
-            referrer[root], level[count] = ROOT, root
+        if is_due[root]:
+            is_due[root], referrer[number[root]], level[count] = 0, 1, root
             count += 1
     while count:
         found = 0
@@ -82,69 +96,15 @@ def _spread(edges: Edges, roots: Array, referrer: Array, level: Array, next_leve
             node = level[place]
             for edge in range(edges.start[node], edges.start[node + 1]):
                 target = edges.target[edge]
-                if referrer[target] == UNREACHED:
-                    referrer[target], next_level[found] = node, target
+                if is_due[target]:
+                    is_due[target], referrer[number[target]], below[found] = 0, number[node] + 1, target
                     found += 1
-        level, next_level, count = next_level, level, found
-
-
-def shortest_referrers(edges: Edges, roots: Array) -> Array:
-    """For each node: the one before it on a shortest path from a root, or ROOT, or UNREACHED."""
-    referrer = np.full(edges.nodes, UNREACHED, np.int32)
-    _spread.run(edges.steps, edges, roots, referrer, _zeros(edges.nodes), _zeros(edges.nodes))
-    return referrer
+        level, below, count = below, level, found
 
 
 @hot_loop
-def _search(edges: Edges, roots: Array, number: Array, node: Array, forest: _Forest, resume: Array) -> tuple[int, int]:
-    """Numbers the nodes, and lowers each `semi` to its least predecessor. Counts the nodes and the other edges."""
-    start, targets = edges
-    parent, _, semi, _, stack = forest
-    count, from_above = 1, 0
-    for root in roots:
-        if number[root] != UNREACHED:
-            semi[number[root]] = 1
-            continue
-        number[root], node[count] = count, root
-        current, edge, end, depth = count, start[root], start[root + 1], 0
-        count += 1
-        while edge < end or depth:
-            if edge == end:
-                depth -= 1
-                current = stack[depth]
-                edge, end = start[node[current]] + resume[depth], start[node[current] + 1]
-            target = targets[edge]
-            edge += 1
-            seen = number[target]
-            if seen == UNREACHED:
-                if edge < end:  # so that a list needs no stack
-                    stack[depth], resume[depth] = current, edge - start[node[current]]
-                    depth += 1
-                number[target], node[count], parent[count] = count, target, current
-                current, edge, end = count, start[target], start[target + 1]
-                count += 1
-            elif seen < current:
-                from_above += 1
-            elif current < (semi[seen] - 1 if semi[seen] else parent[seen]):
-                semi[seen] = current + 1
-    return count, from_above
-
-
-@hot_loop
-def _list_predecessors(edges: Edges, number: Array, lists: _Predecessors) -> None:
-    entry = 0
-    for source in range(len(number)):
-        for edge in range(edges.start[source], edges.start[source + 1]):
-            target = number[edges.target[edge]]
-            if 0 < target < number[source]:
-                entry += 1
-                lists.source[entry], lists.next[entry] = number[source], lists.first[target]
-                lists.first[target] = entry
-
-
-@hot_loop
-def _unless_zero(stored: Array, parent: Array, number: int) -> int:
-    return stored[number] - 1 if stored[number] else parent[number]
+def _unless_zero(stored: Array, default: Array, number: int) -> int:
+    return stored[number] - 1 if stored[number] else default[number]
 
 
 @hot_loop
@@ -167,10 +127,12 @@ def _evaluate(forest: _Forest, start: int, unlinked: int) -> int:
 
 
 @hot_loop
-def _dominate(forest: _Forest, lists: _Predecessors, waiting: Array, count: int) -> None:
+def _dominate(forest: _Forest, lists: Predecessors, tangle: Array, waiting: Array) -> None:
     """A node whose semidominator is its parent is done. Any other waits, linked through its place in `parent`."""
     parent, ancestor, semi, _, _ = forest
-    for current in range(count - 1, -1, -1):
+    for current in range(len(parent) - 1, -1, -1):
+        if not tangle[current]:
+            continue
         waiter = waiting[current]
         while waiter:
             following, least = parent[waiter], _evaluate(forest, waiter, current)
@@ -183,38 +145,15 @@ def _dominate(forest: _Forest, lists: _Predecessors, waiting: Array, count: int)
         if lowest != parent[current]:
             ancestor[current], semi[current] = parent[current] + 1, lowest + 1
             parent[current], waiting[lowest] = waiting[lowest], current
-    for current in range(1, count):
-        if semi[current] and parent[current] != semi[current] - 1:
+    for current in range(1, len(parent)):
+        if tangle[current] and semi[current] and parent[current] != semi[current] - 1:
             parent[current] = parent[parent[current]]
 
 
 @hot_loop
-def _accumulate(node: Array, dominator: Array, size: Array, retained: Array) -> None:
+def _accumulate(number: Array, dominator: Array, size: Array, node: Array, retained: Array) -> None:
+    for each in range(len(number)):
+        if number[each]:
+            node[number[each]], retained[number[each]] = each, size[each]
     for current in range(len(node) - 1, 0, -1):
-        retained[current] += size[node[current]]
         retained[dominator[current]] += retained[current]
-
-
-def _zeros(length: int) -> Array:
-    return np.zeros(length, np.int32)
-
-
-def _dominators(edges: Edges, roots: Array) -> tuple[Array, Array]:
-    room = edges.nodes + 1
-    number, node = np.full(edges.nodes, UNREACHED, np.int32), _zeros(room)
-    forest = _Forest(*(_zeros(room) for _ in _Forest._fields))
-    count, from_above = _search.run(edges.steps, edges, roots, number, node, forest, _zeros(room))
-    lists = _Predecessors(_zeros(room), _zeros(from_above + 1), _zeros(from_above + 1))
-    if from_above:
-        _list_predecessors.run(edges.steps, edges, number, lists)
-    del number
-    _dominate.run(edges.steps, forest, lists, _zeros(room), count)
-    return node[:count], forest.parent[:count]
-
-
-def dominator_tree(edges: Edges, roots: Array, size: Array) -> DominatorTree:
-    """Retained sizes have the type of `size`, which must be able to hold their sum."""
-    node, dominator = _dominators(edges, roots)
-    retained = np.zeros(len(node), size.dtype)
-    _accumulate.run(edges.steps, node, dominator, size, retained)
-    return DominatorTree(node, dominator, retained)

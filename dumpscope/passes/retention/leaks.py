@@ -6,10 +6,10 @@ import numpy as np
 
 from dumpscope.model.compiled import hot_loop
 from dumpscope.model.glibc import Leak
-from dumpscope.model.graph import ObjectGraph
 from dumpscope.model.ranges import Array, hex_address
 from dumpscope.passes.retention.contents import samples
-from dumpscope.passes.retention.dominators import Edges
+from dumpscope.passes.retention.native import NativeHeap
+from dumpscope.passes.retention.search import Edges
 from dumpscope.passes.retention.tally import type_tallies
 
 SHAPES = ("single", "list", "ring", "tree", "graph")
@@ -42,9 +42,9 @@ def _connect(edges: Edges, lost: Array, place: Array, leader: Array, incoming: A
         leader[source] = leader[leader[source]]
 
 
-def group_leaks(graph: ObjectGraph, lost: Array, include_contents: bool) -> Iterator[Leak]:
+def group_leaks(native: NativeHeap, edges: Edges, lost: Array, include_contents: bool) -> Iterator[Leak]:
     """Structures are alike if they have one shape, and their largest blocks one type."""
-    edges = Edges(graph.edge_start, graph.edge_target)
+    graph = native.graph
     leader = np.arange(len(lost), dtype=np.int32)
     place = np.zeros(edges.nodes, np.int32)  # plus one, so that the pages of reachable blocks are never written
     place[lost] = leader + 1
@@ -68,7 +68,7 @@ def group_leaks(graph: ObjectGraph, lost: Array, include_contents: bool) -> Iter
             count=len(nodes),
             bytes=int(sizes[rows].sum()),
             types=type_tallies(graph, graph.type[nodes], None, sizes[rows])[:MAX_TYPES],
-            example=hex_address(graph.address[nodes[incoming[rows].argmin()]]),
+            example=hex_address(native.blocks.span(nodes[incoming[rows].argmin()])[0]),
             samples=samples(graph, nodes) if include_contents else [],
         )
 

@@ -1,20 +1,20 @@
 """Chooses the few places in a dominator tree where memory piles up. Nodes go by their numbers in the tree."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.graph import Nodes
+from dumpscope.model.parallel import rows_where
 from dumpscope.model.ranges import Array
-from dumpscope.passes.retention.dominators import ROOT, DominatorTree
+from dumpscope.passes.retention.dominators import DominatorTree
 from dumpscope.passes.retention.paths import Paths
 
 PASSES_ON = 0.8  # a node whose one child retains this share of it is only a way there
 STANDS_ALONE = 10  # times the least size: a named child this large is a holder, whatever its siblings hold
 LOOK_AHEAD = 12
 MAX_DEPTH = 64
-NUMBERS_PER_STEP = 1 << 18
 
 
 class Pile(NamedTuple):
@@ -23,21 +23,25 @@ class Pile(NamedTuple):
 
 
 class PileFinder:
-    def __init__(self, graph: ObjectGraph, tree: DominatorTree, paths: Paths, least: int) -> None:
+    def __init__(self, graph: Nodes, tree: DominatorTree, paths: Paths, least: int) -> None:
         self.graph, self.tree, self.paths, self.least = graph, tree, paths, least
         self._forks = [0]  # nodes whose children are holders in their own right
         # A list makes millions of nodes large, but most of them directly follow their dominator. These do not.
-        later = np.concatenate([self._later_among(first) for first in range(1, len(tree.node), NUMBERS_PER_STEP)])
+        later = self._numbers_where(self._is_later)
         self._later = later[np.argsort(tree.dominator[later], kind="stable")]
         self._later_dominators = tree.dominator[self._later]
 
-    def _later_among(self, first: int) -> Array:
-        large = first + np.flatnonzero(self.tree.retained[first : first + NUMBERS_PER_STEP] >= self.least)
-        return large[self.tree.dominator[large] != large - 1]
+    def _numbers_where(self, test: Callable[[slice], Array]) -> Array:
+        numbers = rows_where(test, len(self.tree.node))
+        return numbers[numbers > 0]
+
+    def _is_later(self, rows: slice) -> Array:
+        before = np.arange(rows.start - 1, rows.stop - 1, dtype=np.int32)
+        return (self.tree.retained[rows] >= self.least) & (self.tree.dominator[rows] != before)
 
     def piles(self) -> Iterator[Pile]:
         for child in self._large_children(0):
-            if (self._label(child) or "").startswith("module "):
+            if (self.paths.label(child) or "").startswith("module "):
                 self._forks.append(child)
             yield from (Pile(np.array([number])) for number in self._descend(child, child, 0))
         yield from self._shared()
@@ -54,22 +58,19 @@ class PileFinder:
             (child for child in children if retained[child] >= self.least), key=lambda child: -retained[child]
         )
 
-    def _label(self, number: int) -> str | None:
-        return self.paths.label(int(self.tree.node[number]))
-
     def _descend(self, number: int, named: int, depth: int) -> Iterator[int]:
         """`named` is the nearest node at or above this one that has a name, and so stands for it."""
         retained, children = self.tree.retained, self._large_children(number)
         node = int(self.tree.node[number])
         types = self.graph.type[self.tree.node[children]]
         # Under a root with no name of its own, types tell things apart.
-        go_by_type = self.paths.is_anonymous_root(node) and len(set(types.tolist())) == len(children)
+        go_by_type = self.paths.is_anonymous_root(number) and len(set(types.tolist())) == len(children)
         go_by_type = go_by_type and self.graph.type[node] not in types[types >= self.graph.untyped]
         if children and depth < MAX_DEPTH and (go_by_type or not self._repeats(number)):
-            with_names = [child for child in children if go_by_type or self._label(child)]
+            with_names = [child for child in children if go_by_type or self.paths.label(child)]
             sizes = retained[with_names]
             is_mixed = len(with_names) < len(children) or 2 * int(sizes.sum()) < retained[number]
-            is_script = self._label(number) == "module __main__"  # its variables are the ones that the reader wrote
+            is_script = self.paths.label(number) == "module __main__"  # the reader wrote its variables
             if with_names and (is_script or not is_mixed or sizes.max() >= STANDS_ALONE * self.least):
                 self._forks.append(number)
                 for child in children:
@@ -85,20 +86,20 @@ class PileFinder:
         way = [number]
         while len(way) <= LOOK_AHEAD and (children := self._large_children(way[-1]) or self._first_child(way[-1])):
             way.append(children[0])
-        types, labels = self.graph.type[self.tree.node[way]], [self._label(step) for step in way[1:]]
+        types, labels = self.graph.type[self.tree.node[way]], [self.paths.label(step) for step in way[1:]]
         is_like_its_child = types[0] == types[1] and labels[0] is not None and labels[0] in labels[1:]
         return is_like_its_child or (len(labels) == LOOK_AHEAD and labels[1:].count(labels[0]) >= 2)
 
     def _shared(self) -> Iterator[Pile]:
         """What two containers both hold hangs from the node above them, in small pieces. Those go together by type."""
-        tree, referrer = self.tree, self.paths.referrer
+        tree = self.tree
         is_fork = np.zeros(len(tree.node), bool)
         is_fork[self._forks] = True
-        small = np.flatnonzero(is_fork[tree.dominator])[1:]
+        small = self._numbers_where(lambda rows: is_fork.take(tree.dominator[rows]))
         small = small[tree.retained[small] < self.least]
-        above, before = tree.dominator[small], referrer[tree.node[small]]
+        above, before = tree.dominator[small], tree.referrers(small)
         # A native graph's roots are groups, which have no type.
-        small = small[np.where(above == 0, (before != ROOT) | (not self.graph.untyped), before != tree.node[above])]
+        small = small[(before != above) | ((above == 0) & (not self.graph.untyped))]
         types = self.graph.type[tree.node[small]]
         for kind in np.flatnonzero(np.bincount(types, tree.retained[small]) >= self.least).tolist():
             yield Pile(small[types == kind], self.graph.type_names[kind])

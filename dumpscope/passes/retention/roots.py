@@ -14,7 +14,8 @@ from dumpscope.model.regions import Kind, has_permission, numbers
 from dumpscope.model.text import MIB
 from dumpscope.passes.glibc.arenas import user_regions
 from dumpscope.passes.glibc.chunks import Chunks
-from dumpscope.passes.retention.scan import Pointers, Scanner
+from dumpscope.passes.retention.lookup import Pointers
+from dumpscope.passes.retention.scan import Scanner
 from dumpscope.passes.retention.symbols import Globals, Symbols
 
 RED_ZONE = 128  # below the stack pointer, where an x86-64 leaf function keeps its locals

@@ -1,11 +1,11 @@
 import numpy as np
 
 from dumpscope.model.common import TypeTally
-from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.graph import Nodes
 from dumpscope.model.ranges import Array
 
 
-def type_tallies(graph: ObjectGraph, types: Array, counts: Array | None, sizes: Array) -> list[TypeTally]:
+def type_tallies(graph: Nodes, types: Array, counts: Array | None, sizes: Array) -> list[TypeTally]:
     """Sums by type, largest first."""
     count, total = np.bincount(types, counts), np.bincount(types, sizes)
     present = np.flatnonzero(count)

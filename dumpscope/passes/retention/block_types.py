@@ -1,0 +1,67 @@
+"""A malloc block's type: its C++ class if it starts with a vtable pointer, else its size."""
+
+import numpy as np
+
+from dumpscope.model.memory import AddressSpace
+from dumpscope.model.parallel import in_steps
+from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.text import KIB, size
+from dumpscope.passes.glibc.chunks import Chunks
+from dumpscope.passes.glibc.summary import chunk_sizes
+from dumpscope.passes.retention.symbols import Symbols
+
+EXACT_SIZES = KIB  # larger blocks are grouped by powers of two
+UNTYPED = EXACT_SIZES // 8 + 64
+MAX_VTABLES = 20_000
+
+
+def block_types(chunks: Chunks, symbols: Symbols, nodes: int) -> tuple[Array, list[str]]:
+    """Each block's index into the names, padded to the length `nodes`."""
+    names = [f"chunks of {size(8 * step)}" for step in range(EXACT_SIZES // 8 + 1)]
+    names += [f"chunks of {size(1 << bits >> 1)} to {size(1 << bits)}" for bits in range(1, 64)]
+    types: Array = np.zeros(nodes, np.uint8)
+    by_vtable, by_name = dict[int, int](), dict[str, int]()
+
+    def look_at(rows: slice) -> tuple[slice, Array, tuple[Array, Array]]:
+        return rows, _by_size(chunk_sizes(chunks, rows)), _into_modules(symbols, chunks.allocations.start[rows])
+
+    for rows, by_size, (candidates, first_words) in in_steps(look_at, len(chunks.allocations)):
+        vtables, which = np.unique(first_words, return_inverse=True)
+        fresh = [vtable for vtable in vtables.tolist() if vtable not in by_vtable][: MAX_VTABLES - len(by_vtable)]
+        for vtable, name in zip(fresh, symbols.classes_of(np.array(fresh, np.int64)) if fresh else (), strict=True):
+            by_vtable[vtable] = by_name.setdefault(name, UNTYPED + len(by_name)) if name else 0
+        if UNTYPED + len(by_name) > np.iinfo(types.dtype).max:
+            types = types.astype(np.int16)
+        classes = np.array([by_vtable.get(vtable, 0) for vtable in vtables.tolist()], np.int32)[which]
+        types[rows] = by_size
+        types[rows.start + candidates[classes > 0]] = classes[classes > 0]
+    return types, names + list(by_name)
+
+
+def _by_size(sizes: Array) -> Array:
+    types, large = (sizes >> 3).astype(np.uint8), np.flatnonzero(sizes > EXACT_SIZES)
+    types[large] = EXACT_SIZES // 8 + np.frexp(sizes[large])[1]
+    return types
+
+
+def _into_modules(symbols: Symbols, starts: Array) -> tuple[Array, Array]:
+    """The blocks whose first word points into a module, and those words."""
+    words = _first_words(symbols.memory, starts)
+    # Most are null or point into the same heap, where no module lies.
+    below, above = _gap_around(symbols.modules, int(starts[0]))
+    rows = np.flatnonzero(((words < below) & (words > 0)) | (words >= above))
+    rows = rows[symbols.modules.index(words[rows]) >= 0]
+    return rows, words[rows]
+
+
+def _gap_around(modules: Ranges, address: int) -> tuple[int, int]:
+    row = int(np.searchsorted(modules.end, address, "right"))
+    return int(modules.end[row - 1]) if row else 0, int(modules.start[row]) if row < len(modules) else 1 << 62
+
+
+def _first_words(memory: AddressSpace, starts: Array) -> Array:
+    span = int(starts[-1] - starts[0]) + memory.word_size
+    words = memory.words(int(starts[0]), span)
+    if words.nbytes < span:
+        return memory.gather(starts)
+    return words[(starts - starts[0]) >> memory.word_size.bit_length() - 1].astype(np.int64, copy=False)
