@@ -20,9 +20,16 @@ def test_fragmentation_is_the_top_finding_of_the_deque(workloads, engine):
     assert "MALLOC_MMAP_THRESHOLD_" in top["remedy"]
 
 
-@pytest.mark.parametrize("remedy", ["trim", "ring"])
-def test_a_remedy_ends_the_warning(workloads, remedy):
-    assert warning_ids(analyze(workloads.python("deque_tensors.py", "100", "--remedy", remedy).kernel)) == []
+def test_trimming_ends_the_warning(workloads):
+    assert warning_ids(analyze(workloads.python("deque_tensors.py", "100", "--remedy", "trim").kernel)) == []
+
+
+def test_a_ring_stops_the_holes_from_adding_up(workloads):
+    """Up to seven slivers stay in a tcache, and each can pin a hole. How many do depends on the heap's layout."""
+    run = workloads.python("deque_tensors.py", "250", "--remedy", "ring")
+    free, mallinfo = analyze(run.kernel)["processes"][0]["heaps"]["glibc"]["free"], run.truth["mallinfo2"]
+    assert free["bytes"] == mallinfo["fordblks"] - mallinfo["keepcost"] - mallinfo["fsmblks"]
+    assert free["bytes"] < 10 * run.truth["temporary_bytes"] < run.truth["steps"] * run.truth["temporary_bytes"] / 7
 
 
 def test_the_holes_and_their_pinners_are_those_that_the_program_made(workloads):
