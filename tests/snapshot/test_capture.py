@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,6 +66,18 @@ def test_memory_gives_the_heap_figures_of_a_core(workloads, tmp_path, scenario):
 @pytest.mark.parametrize(("scenario", "expected"), [("fragmented", ["glibc-fragmentation"]), ("trimmed", [])])
 def test_memory_tells_trimmed_from_fragmented(workloads, tmp_path, scenario, expected):
     assert warning_ids(snapshot_with_memory(tmp_path, workloads.build("glibc_heap.c"), scenario, 1000)[0]) == expected
+
+
+@pytest.mark.parametrize("form", ["folder", "outer folder", "zip", "gztar"])
+def test_unzipped_snapshot_keeps_its_memory(workloads, tmp_path, form):
+    path = tmp_path / "taken"
+    with stopped(workloads.build("glibc_heap.c"), "fragmented") as (pid, _):
+        run_cli("snapshot", pid, "--memory", "-o", path, check=True)
+    shutil.unpack_archive(path, tmp_path / "outer" / "unzipped", "zip")
+    folders = {"folder": tmp_path / "outer" / "unzipped", "outer folder": tmp_path / "outer"}
+    again = folders.get(form) or shutil.make_archive(tmp_path / "again", form, tmp_path / "outer")
+    assert only_process(again) == only_process(path)
+    assert warning_ids(analyze(again)) == ["glibc-fragmentation"]
 
 
 def test_every_resident_page_is_located(workloads, tmp_path):

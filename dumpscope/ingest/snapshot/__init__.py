@@ -26,6 +26,7 @@ MAX_MEMBERS = 100 * MAX_PROCESSES
 MAX_TEXT_BYTES = 2 * GIB  # of all the processes together
 LATEST_TIME = 1 << 34  # in the year 2514
 TEXT_MEMBERS = (*layout.PROC_FILES, layout.MEMINFO_MEMBER)
+SNAPSHOT_MEMBERS = (layout.VERSION_MEMBER, layout.MANIFEST_MEMBER, layout.PAGES_MEMBER, layout.MEMORY_MEMBER)
 FOLDER_PATTERNS = ("*", "*/*", "*/*/*")
 
 Members = dict[str, Callable[[], IO[bytes]]]  # by their paths, with forward slashes
@@ -34,8 +35,9 @@ Document = TypeVar("Document")
 
 def read_folder(folder: Path) -> Dump:
     members: Members = {}
+    wanted = (*TEXT_MEMBERS, *SNAPSHOT_MEMBERS)
     for pattern in FOLDER_PATTERNS:
-        paths = (path for path in folder.glob(pattern) if member_name(path.name) in TEXT_MEMBERS and path.is_file())
+        paths = (path for path in folder.glob(pattern) if member_name(path.name) in wanted and path.is_file())
         members |= {
             member_name(path.relative_to(folder).as_posix()): partial(io.FileIO, path) for path in sorted(paths)
         }
@@ -78,6 +80,7 @@ class _Texts:
 
 
 def read_members(members: Members, container: str) -> Dump:
+    members = _without_outer_folder(members)
     texts = _Texts(members)
     manifest = _manifest(texts) if layout.VERSION_MEMBER in members else None
     dump = Dump("snapshot" if manifest else "proc", [], warnings=list(manifest.warnings) if manifest else [])
@@ -104,6 +107,14 @@ def read_members(members: Members, container: str) -> Dump:
     dump.machine = _machine(figures(decode(texts.read(meminfo))), manifest.cgroup if manifest else None)
     dump.time = manifest.time if manifest else None
     return dump
+
+
+def _without_outer_folder(members: Members) -> Members:
+    """A snapshot that was unzipped, and perhaps packed again, lies in a folder of its own."""
+    tops = [name.removesuffix(layout.VERSION_MEMBER) for name in members if name.endswith(f"/{layout.VERSION_MEMBER}")]
+    if len(tops) != 1 or not all(folder.startswith(tops[0]) for folder in process_folders(members)):
+        return members
+    return {name.removeprefix(tops[0]): member for name, member in members.items()}
 
 
 def _manifest(texts: _Texts) -> layout.Manifest:
