@@ -63,3 +63,22 @@ def test_files_joined_by_cat_keep_their_process(tmp_path, names, count):
     report = analyze(tmp_path / "all")
     assert {each["pid"]: each["totals"]["pss"] for each in report["processes"]} == expected
     assert report["source"]["warnings"] == []
+
+
+@pytest.mark.parametrize("around", ["{}", "Here they are:\n```\n{}```\n"])
+@pytest.mark.parametrize("names", ["smaps", "maps smaps", "smaps smaps_rollup", "smaps_rollup smaps"])
+def test_bare_mappings_of_several_programs_are_told_apart(workloads, proc, tmp_path, names, around):
+    folders = [proc, workloads.python("healthy.py", "8", cores="none").proc]
+    text = "".join((folder / name).read_text() for folder in folders for name in names.split())
+    (tmp_path / "joined").write_text(around.format(text))
+    report = analyze(tmp_path / "joined")
+    resident = [each["totals"]["resident"] for each in report["processes"]]
+    assert resident == [kilobytes(folder / "smaps", "Rss") for folder in folders]
+    assert report["source"]["warnings"] == []
+
+
+def test_bare_mappings_of_forked_processes_get_a_warning(tmp_path):
+    with zipfile.ZipFile(ROOT / "samples/workers.snapshot") as archive:
+        listings = [archive.read(name) for name in archive.namelist() if name.endswith("/smaps")]
+    (tmp_path / "joined").write_bytes(b"".join(listings))
+    assert "If these are forked processes" in analyze(tmp_path / "joined")["source"]["warnings"][0]

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
-from dumpscope.ingest.proc.parse import MAPPING, Mappings, Status, figures, parse_mappings, parse_status
+from dumpscope.ingest.proc.parse import MAPPING, ROLLUP, Mappings, Status, figures, parse_mappings, parse_status
 from dumpscope.ingest.proc.process import excerpt_warning, proc_process
 from dumpscope.ingest.text.cleaning import Paste
 from dumpscope.ingest.text.reading import MAX_PROCESSES, Reading
@@ -21,6 +22,7 @@ _ITEM = pattern(
 )
 _FIELD_LINE = re.compile(r"[A-Za-z]\w{1,40}:(?:[ \t]|$)")
 _NEXT_FIELD = re.compile(r" [A-Z]\w{1,31}:")
+_STACK = "[stack]"
 _STATUS_KEYS = ("VmRSS", "VmSize", "VmHWM")
 _STATUS = re.compile(r"\n(?:Vm(?:RSS|Size|HWM):[ \t]*\d|Tgid:)")
 _NEXT_PROCESS = re.compile(r"\n(?=Name:\t)")
@@ -89,10 +91,15 @@ def _reading(parts: list[tuple[int | None, str]], *, elided: bool) -> Iterator[R
     reading = Reading(TOOL, [], caveat="the counters of status lag behind smaps")
     by_pid: dict[int | None, list[Process]] = {}
     parts = [part for part in parts if part[1]]
+    excerpt = f"This is an excerpt: only the last {MAX_PROCESSES:,} listings were read."
     if len(parts) > MAX_PROCESSES:
-        reading.warnings.append(f"This is an excerpt: only the last {MAX_PROCESSES:,} listings were read.")
+        reading.warnings.append(excerpt)
     for pid, text in parts[-MAX_PROCESSES:]:
-        if processes := _processes(text, reading.warnings, elided=elided):
+        listings = _by_stack(text)
+        if len(listings) > MAX_PROCESSES:
+            reading.warnings.append(excerpt)
+        found = (_processes(listing, reading.warnings, elided=elided) for listing in listings[-MAX_PROCESSES:])
+        if processes := list(chain.from_iterable(found)):
             processes[0].pid = processes[0].pid or pid
             if processes[0].pid in by_pid:
                 reading.warnings.append("The text describes one process several times: this report is of the last.")
@@ -102,12 +109,37 @@ def _reading(parts: list[tuple[int | None, str]], *, elided: bool) -> Iterator[R
         yield reading
 
 
+def _by_stack(text: str) -> list[str]:
+    """Tells apart listings that have nothing between them: addresses start again, and the stack is another."""
+    if text.count(_STACK) < 2:
+        return [text]
+    pieces: list[tuple[str | None, str]] = []  # each with the end of its stack, or of the rollup that it is
+    stack_below: dict[str | None, str] = {}  # a rollup ends where its stack does, or a mapping above that
+    first, previous, stack_end, rollup_end = 0, 0, None, None
+    for mapping in MAPPING.finditer("\n" + text):
+        start, end, path = int(mapping[1], 16), mapping[2], mapping[5].strip()
+        if rollup_end or (stack_end and start <= previous):
+            pieces.append((rollup_end or stack_end, text[first : mapping.start()]))
+            first, stack_end = mapping.start(), None
+        previous, rollup_end = start, end if path == ROLLUP else None
+        stack_end = end if path == _STACK else stack_end
+        if stack_end:
+            stack_below[end] = stack_end
+    listings: dict[str | None, list[str]] = {}
+    for key, piece in [*pieces, (rollup_end or stack_end, text[first:])]:
+        listings.setdefault(stack_below.get(key, key), []).append(piece)
+    return ["".join(parts) for parts in listings.values()]
+
+
 def _processes(text: str, warnings: list[str], *, elided: bool) -> list[Process]:
     mappings, status = parse_mappings(text), _status(text)
     regions = mappings.regions
     if regions["start"].duplicated().any():
         if regions.assign(in_smaps=regions["resident"].notna()).duplicated(["start", "in_smaps"]).any():
-            warnings.append("Some mappings are listed more than once: the last listing of each counts.")
+            warnings.append(
+                "Some mappings are listed more than once: the last listing of each counts. "
+                "If these are forked processes, put each one's /proc/PID/status before its mappings."
+            )
         best = regions.sort_values("resident", key=lambda column: column.notna(), kind="stable")
         mappings.regions = best.drop_duplicates("start", keep="last").sort_index().reset_index(drop=True)
     if not len(regions) and not mappings.rollups and {"Rss", "Pss"} <= (found := figures(text)).keys():
