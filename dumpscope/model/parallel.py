@@ -16,6 +16,7 @@ ROWS_PER_STEP = 1 << 17  # of a long column, where temporaries for all of it wou
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 
 def usable_cores() -> int:
@@ -34,6 +35,12 @@ def in_parallel(
             if len(pending) > 4 * threads:
                 yield _finished(pending.popleft())
         yield from (_finished(item) for item in pending)
+
+
+def side_by_side(one: Callable[[], Result], other: Callable[[], Other]) -> tuple[Result, Other]:
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(other)
+        return one(), second.result()
 
 
 def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:

@@ -9,6 +9,7 @@ import pandas as pd
 from dumpscope.model.claims import Claims, Label, LabelPath, Layer
 from dumpscope.model.footprint import Footprint
 from dumpscope.model.ledger import NOT_LOCATED, UNEXPLAINED, Ledger, Part, kind_label, ledger_from_parts
+from dumpscope.model.parallel import in_parallel
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.regions import Kind, measure_column, numbers
 from dumpscope.model.text import file_name
@@ -112,8 +113,9 @@ def _located_parts(
     zeros = Claims.all_of(Layer.MAPPING, footprint.memory.zero_pages)
     stack = [base, zeros, *sorted(claims, key=lambda each: each.layer)]
     sums: dict[tuple[int, ...], int] = {}
-    for low, high in _windows([footprint.pages, *(each.ranges for each in stack)]):
-        for labels, weight in _sweep(footprint.pages, stack, low, high):
+    windows = _windows([footprint.pages, *(each.ranges for each in stack)])
+    for weights in in_parallel(lambda window: list(_sweep(footprint.pages, stack, *window)), windows):
+        for labels, weight in weights:
             sums[labels] = sums.get(labels, 0) + weight
     return [
         Part(_path(row_paths[region], stack[2:], labels), weight, weight if zero >= 0 else 0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.model.allocations import Allocations
+from dumpscope.model.parallel import rows_where
 from dumpscope.model.ranges import Array
 from dumpscope.passes.cpython import layout as at
 from dumpscope.passes.cpython import loops
@@ -62,7 +63,8 @@ def objects_in(blocks: Blocks, rows: Array) -> Objects:
 def blocks_of_types(blocks: Blocks, wanted: Array) -> Array:
     """The objects whose types are true in `wanted`."""
     # Negative types, which mark other blocks, are all clipped to the row added first.
-    return np.flatnonzero(np.r_[False, wanted].take(blocks.type + 1, mode="clip"))
+    by_row = np.r_[False, wanted]
+    return rows_where(lambda rows: by_row.take(blocks.type[rows] + 1, mode="clip"), len(blocks.type))
 
 
 def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:

@@ -4,11 +4,14 @@ An object's storage and its `__dict__` are part of its node, so that a path read
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from dumpscope.model.allocations import narrowest
 from dumpscope.model.compiled import hot_loop
 from dumpscope.model.graph import ObjectGraph
+from dumpscope.model.parallel import in_parallel, in_steps
 from dumpscope.model.ranges import Array
 from dumpscope.model.text import clean_name
 from dumpscope.passes.cpython.census import objects_in
@@ -21,25 +24,20 @@ from dumpscope.passes.cpython.types import Objects, Shape, Types
 
 _NATIVE_ROOT = "native code"
 
+Pairs = tuple[Array, Array]  # the sources and the targets of some edges
+
 
 def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> ObjectGraph:
     reader, types, blocks = heap.reader, heap.types, heap.blocks
-    object_blocks = np.flatnonzero(blocks.type >= 0)
-    objects = objects_in(blocks, object_blocks)
-    holder = _namespace_holders(heap, objects)
-    is_node = holder == np.arange(len(holder))
-    node_of = (np.cumsum(is_node, dtype=np.int32) - 1)[holder]
-    nodes = objects.where(is_node)
+    objects = objects_in(blocks, np.flatnonzero(blocks.type >= 0))
+    is_node, node_of = _node_of_each(heap, objects)
     node_of_block = np.full(len(blocks.start) + 1, -1, np.int32)  # the last row serves blocks with no owner
-    node_of_block[object_blocks] = node_of
-    size = np.bincount(node_of_block[blocks.owner] + 1, blocks.size, len(nodes.address) + 1)[1:].astype(np.int64)
-
-    steps = range(0, len(holder), OBJECTS_PER_STEP)
-    pairs = [_edges(references, heap, objects, node_of, first) for first in steps]
-    possible = [_edges(possible_references, heap, objects, node_of, first) for first in steps]
-    pairs += _unless_accounted_for(possible, pairs, reader.gather(nodes.address, np.uint32))
-    pairs.append((node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]]))
-    edge_start, edge_target = _by_source(pairs, len(size))
+    node_of_block[:-1][blocks.type >= 0] = node_of
+    size = np.zeros(np.count_nonzero(is_node) + 1, np.int64)  # and so does this one
+    np.add.at(size, node_of_block[blocks.owner], blocks.size)
+    sharers = _known(node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]])
+    del node_of_block
+    edge_start, edge_target = _by_source([*_pairs(heap, objects, is_node, node_of), sharers], len(size) - 1)
 
     # The program's own module comes first, and a package before its parts.
     module_names = sorted(modules, key=lambda name: (name != "__main__", name.count(".")))
@@ -50,6 +48,8 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
     named = np.flatnonzero(rows >= 0)
     named = named[np.sort(np.unique(node_of[rows[named]], return_index=True)[1])]
     first_roots = node_of[rows[named]]
+    nodes = objects.where(is_node)
+    del objects
     roots = np.r_[first_roots, _native_roots(heap, nodes, edge_start, edge_target, first_roots)].astype(np.int32)
 
     def edge_name(source: int, target: int) -> str | None:
@@ -69,7 +69,7 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
 
     return ObjectGraph(
         "cpython",
-        size,
+        size[:-1],
         nodes.type,
         types.names,
         roots,
@@ -108,45 +108,57 @@ def _rows_at(sorted_addresses: Array, wanted: Array) -> Array:
     return np.where(sorted_addresses[rows] == wanted, rows, -1)
 
 
-def _namespace_holders(heap: Heap, objects: Objects) -> Array:
-    """For each object: itself or, if it is a `__dict__`, the object whose attributes it holds."""
+def _node_of_each(heap: Heap, objects: Objects) -> tuple[Array, Array]:
+    """Which objects are nodes, and each object's node. A `__dict__` is part of the object whose attributes it holds."""
     holder = np.arange(len(objects.address), dtype=np.int32)
     row, address = instance_dicts(heap.reader, heap.types, objects)
     namespace, shape = _rows_at(objects.address, address), heap.types.shape
     # An instance of a subclass of dict may be its own `__dict__`, and stays a node.
     folds = (namespace >= 0) & (shape[objects.type[namespace]] == Shape.DICT) & ~np.isin(namespace, row)
     holder[namespace[folds]] = row[folds]
-    return holder
+    is_node = holder == np.arange(len(holder), dtype=np.int32)
+    return is_node, (np.cumsum(is_node, dtype=np.int32) - 1)[holder]
 
 
-def _unless_accounted_for(
-    possible: list[tuple[Array, Array]], sure: list[tuple[Array, Array]], reference_counts: Array
-) -> list[tuple[Array, Array]]:
+def _pairs(heap: Heap, objects: Objects, is_node: Array, node_of: Array) -> list[Pairs]:
     """A stale word in a C structure can point at a live object. It is none if the sure references are all there are."""
-    found = np.bincount(
-        np.concatenate([np.zeros(0, np.int32), *(target for _, target in sure)]), minlength=len(reference_counts)
-    )
-    has_more = found != reference_counts
-    return [(source[has_more[target]], target[has_more[target]]) for source, target in possible]
+    steps = range(0, len(node_of), OBJECTS_PER_STEP)
+    sure = list(in_parallel(partial(_edges, references, heap, objects, node_of), steps))
+    not_found = _reference_counts(heap, objects.address)[is_node]
+    for _, target in sure:
+        np.subtract.at(not_found, target, np.uint32(1))
+    possible = in_parallel(partial(_edges, possible_references, heap, objects, node_of), steps)
+    return sure + [(source[not_found[target] != 0], target[not_found[target] != 0]) for source, target in possible]
+
+
+def _reference_counts(heap: Heap, addresses: Array) -> Array:
+    parts = in_steps(lambda rows: heap.reader.gather(addresses[rows], np.uint32).astype(np.uint32), len(addresses))
+    return np.concatenate([np.zeros(0, np.uint32), *parts])
+
+
+def _known(source: Array, target: Array) -> Pairs:
+    return source[(source >= 0) & (target >= 0)], target[(source >= 0) & (target >= 0)]
 
 
 def _edges(
     read: Callable[[Reader, Types, Objects], Words], heap: Heap, objects: Objects, node_of: Array, first: int
-) -> tuple[Array, Array]:
+) -> Pairs:
     row, address = read(heap.reader, heap.types, objects.where(slice(first, first + OBJECTS_PER_STEP)))
     target = _rows_at(objects.address, address)
     source, target = node_of[first + row[target >= 0]], node_of[target[target >= 0]]
     return source[source != target], target[source != target]
 
 
-def _by_source(pairs: list[tuple[Array, Array]], nodes: int) -> tuple[Array, Array]:
-    source, target = map(np.concatenate, zip(*pairs, strict=True))
-    valid = (source >= 0) & (target >= 0)
-    source, target = source[valid], target[valid]
-    edge_start = np.r_[0, np.cumsum(np.bincount(source, minlength=nodes))]
-    edge_target = np.empty(len(source), np.int32)
-    sort_edges.run(len(source), source, target, edge_start.copy(), edge_target)
-    return edge_start, edge_target
+def _by_source(pairs: list[Pairs], nodes: int) -> tuple[Array, Array]:
+    count = sum(len(source) for source, _ in pairs)
+    # Node `n` is counted in row `n + 2`. Filling moves row `n + 1` from the start of its edges to their end.
+    edge_start, edge_target = np.zeros(nodes + 2, narrowest(count)), np.empty(count, np.int32)
+    for source, _ in pairs:
+        np.add.at(edge_start[2:], source, edge_start.dtype.type(1))
+    np.cumsum(edge_start, dtype=edge_start.dtype, out=edge_start)
+    for source, target in pairs:
+        sort_edges.run(count, source, target, edge_start[1:], edge_target)
+    return edge_start[:-1], edge_target
 
 
 def _native_roots(heap: Heap, nodes: Objects, edge_start: Array, edge_target: Array, roots: Array) -> Array:
@@ -155,5 +167,6 @@ def _native_roots(heap: Heap, nodes: Objects, edge_start: Array, edge_target: Ar
     reached[roots], queue[: len(roots)] = True, roots
     mark_reached.run(len(edge_target), edge_start, edge_target, queue, len(roots), reached)
     rest = np.flatnonzero(reached == 0)
-    found = np.bincount(edge_target, minlength=len(reached))[rest]
-    return rest[heap.reader.gather(nodes.address[rest], np.uint32) > found]
+    found = np.zeros(len(reached), np.uint32)
+    np.add.at(found, edge_target, np.uint32(1))
+    return rest[_reference_counts(heap, nodes.address[rest]) > found[rest]]

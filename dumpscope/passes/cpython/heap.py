@@ -1,11 +1,13 @@
 """Puts the parts together: every block in use, with the object that it is or belongs to."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dumpscope.model.allocations import Allocations
 from dumpscope.model.dump import Process
+from dumpscope.model.parallel import side_by_side
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.cpython import census
 from dumpscope.passes.cpython import layout as at
@@ -56,8 +58,12 @@ def read_heap(
     stacks: list[Stack],
 ) -> Heap:
     allocations = allocations or _NO_ALLOCATIONS
-    blocks, instances, broken_pools = census.take_census(reader, types, arenas, allocations)
-    generations = find_generations(reader, build, interpreter, max(len(blocks.start), len(types)))
+    first_census, generations = side_by_side(
+        partial(census.take_census, reader, types, arenas, allocations),
+        partial(find_generations, reader, build, interpreter, int(arenas.pools.used.sum()) + len(allocations)),
+    )
+    blocks, instances, broken_pools = first_census
+    del first_census  # a second one may replace it
     # Classes are too large for pymalloc. If malloc's blocks leave some out, they leave out other objects too.
     classes = types.address[types.flags & at.HEAP_TYPE != 0]
     follows_references = bool((allocations.index(classes) < 0).any())

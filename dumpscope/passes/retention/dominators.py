@@ -4,13 +4,12 @@ The method is Lengauer and Tarjan's with path compression. A node's dominator al
 """
 
 from dataclasses import dataclass
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.model.compiled import hot_loop
-from dumpscope.model.parallel import in_parallel
+from dumpscope.model.parallel import side_by_side
 from dumpscope.model.ranges import Array
 from dumpscope.passes.retention.search import Edges, Predecessors, Search, zeros
 
@@ -66,7 +65,7 @@ def find_dominators(search: Search) -> Dominators:
         scratch = np.zeros(edges.nodes, np.uint8), zeros(count), zeros(count)
         _spread.run(edges.steps, edges, search.roots, search.number, tangle, referrer, *scratch)
 
-    list(in_parallel(call, (dominate, spread)))
+    side_by_side(dominate, spread)
     return Dominators(search.number, forest.parent, referrer, edges.steps)
 
 
