@@ -1,4 +1,4 @@
-"""The heap walk beside chap (its path in CHAP), or else beside a plain read of the core. Holders are switched off."""
+"""The default analysis beside chap's heap walk (its path in CHAP), or else beside a plain read of the core."""
 
 import os
 from pathlib import Path
@@ -6,11 +6,13 @@ from pathlib import Path
 from benchmarks.harness import Measurement, analyze_to_html, measure, scratch_workloads, show, show_ratio
 
 CHUNKS = 10_000_000
+RUNS = 5
 
 
-def measure_peer(core: Path, command: str) -> Measurement:
+def measure_peer(core: Path, command: str, runs: int = 3) -> Measurement:
     if chap := os.environ.get("CHAP"):
-        name, result = f"chap: {command}", measure([chap, core], runs=1, warm_up=False, stdin=f"{command}\n".encode())
+        name = f"chap: {command}"
+        result = measure([chap, core], runs=runs, warm_up=False, stdin=f"{command}\n".encode())
     else:
         name, result = "a plain read of the core (CHAP is not set)", measure(["cat", core])
     show(name, result)
@@ -22,7 +24,7 @@ def main() -> None:
         results = []
         for chunks in (CHUNKS // 10, CHUNKS):
             core = workloads.glibc_heap("linked", chunks).kernel
-            results.append(analyze_to_html(core, "--graph-limit", 1))
+            results.append(analyze_to_html(core, runs=RUNS))
             show(f"analyze --html, {chunks:,} chunks", results[-1])
         small, large = results
         peer = measure_peer(core, "count used")
