@@ -13,7 +13,7 @@ from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import KIB, MIB, clean_name
 from dumpscope.passes.cuda import cubin, fatbin
-from dumpscope.passes.cuda.scan import code_candidates
+from dumpscope.passes.cuda.scan import SMALL_GAP, code_candidates
 
 GPU_CODE = Label("gpu-code", "GPU code")
 KERNEL_NAMES = Label("gpu-kernel-names", "GPU kernels' names and symbols (estimate)")
@@ -78,7 +78,8 @@ def find_dirty_code(memory: AddressSpace, live: Ranges, allocations: Allocations
 
 def blocks_of_kernel_names(memory: AddressSpace, allocations: Allocations, within: Ranges) -> Ranges:
     """The malloc blocks that are dense in kernels' section names: what a driver keeps of a cubin that it has parsed."""
-    block = allocations.index(np.fromiter(memory.find(NAME_MARK, within), np.int64))
+    marks = np.fromiter(memory.find(NAME_MARK, Ranges.of(within.start, within.end + SMALL_GAP)), np.int64)
+    block = allocations.index(marks[within.index(marks) >= 0])
     blocks, names = np.unique(block[block >= 0], return_counts=True)
     dense = blocks[allocations.size[blocks] <= names * MAX_BYTES_PER_NAME]
     return Ranges(allocations.start[dense], allocations.start[dense] + allocations.size[dense]) & within
