@@ -15,6 +15,7 @@ from dumpscope.render import words
 SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 MAX_FINDINGS, MAX_WARNINGS, MAX_EVIDENCE, LEDGER_ROWS = 4, 3, 4, 7
 MAX_CAUSES = 12
+MAX_HOLDERS, MIN_HOLDER_SHARE = 3, 0.05
 MAX_WIDTH, BAR_WIDTH = 110, 16
 
 
@@ -46,9 +47,9 @@ def print_report(report: Report, console: Console) -> None:
         for _, name, amount in words.largest_parts(ledger, LEDGER_ROWS):
             bar = _bar(amount, ledger.bytes, "blue")
             table.add_row(size(amount), percent(amount, ledger.bytes), bar, Text(printable(name)))
-        console.print(
-            "", table, Text(f"{measure_name(ledger.basis).capitalize()}: {measure_meaning(ledger.basis)}", "dim")
-        )
+        console.print("", table)
+        _print_holders(report, MIN_HOLDER_SHARE * ledger.bytes, console)
+        console.print(Text(f"{measure_name(ledger.basis).capitalize()}: {measure_meaning(ledger.basis)}", "dim"))
     for gap in report.source.gaps[:1]:
         console.print(prose(f"Not in this input: {gap.what} {gap.how}", "dim"))
 
@@ -78,6 +79,17 @@ def print_triage(triage: Triage, console: Console) -> None:
         table.add_row(f"{group.count:,}", size(group.bytes) if group.bytes else "", cause)
     console.print(table)
     _print_warnings([clean_name(dump.error or "", MAX_WIDTH - 10) for dump in triage.failed], console)
+
+
+def _print_holders(report: Report, least: float, console: Console) -> None:
+    holders = (each for process in report.processes for each in process.holders or () if each.retained_bytes >= least)
+    if largest := sorted(holders, key=lambda holder: -holder.retained_bytes)[:MAX_HOLDERS]:
+        table = _table("right")
+        for holder in largest:
+            table.add_row(
+                size(holder.retained_bytes), Text.assemble("kept alive by ", (printable(holder.name), "cyan"))
+            )
+        console.print("", table, "")
 
 
 def _print_warnings(warnings: list[str], console: Console) -> None:
