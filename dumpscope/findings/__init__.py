@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from dumpscope.findings.address_space import address_space_findings
 from dumpscope.findings.commit import commit_findings
+from dumpscope.findings.corruption import corruption_findings
 from dumpscope.findings.cpython import cpython_findings
 from dumpscope.findings.crash import crash_findings
 from dumpscope.findings.cuda import cuda_findings
@@ -18,6 +19,7 @@ from dumpscope.model.report import SEVERITIES, Finding, ProcessReport, Report
 
 PROCESS_RULES: list[Callable[[ProcessReport], Iterable[Finding]]] = [
     crash_findings,
+    corruption_findings,
     glibc_findings,
     cpython_findings,
     dotnet_findings,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dumpscope.model.glibc import Leak
+from dumpscope.model.regions import Kind, has_permission, numbers
 from dumpscope.model.report import Finding, ProcessReport
 from dumpscope.model.text import KIB, MIB, counted, percent, size
 
@@ -31,6 +32,7 @@ def retention_findings(process: ProcessReport) -> Iterator[Finding]:
         evidence=[
             f"{counted(heap.unreachable.count or 0, 'chunk')}, {percent(lost, in_use)} of malloc's bytes in use, "
             "cannot be reached from any register, stack, global or other mapping.",
+            *_unseen_files(process),
             *map(_describe, heap.leaks[:3]),
             "The scan is conservative: any word that looks like a pointer counts as one, so it can miss leaks. "
             "Blocks that the program reaches only through disguised pointers look leaked.",
@@ -38,6 +40,16 @@ def retention_findings(process: ProcessReport) -> Iterator[Finding]:
         remedy="Free these blocks where their last pointer is dropped. To see where they were allocated, "
         "run with `LD_PRELOAD=liblsan.so.0`, or under `valgrind --leak-check=full`.",
     )
+
+
+def _unseen_files(process: ProcessReport) -> Iterator[str]:
+    regions = process.regions
+    is_file = regions["kind"].isin([Kind.MAPPED_FILE, Kind.SHARED]).to_numpy() & has_permission(regions, "w")
+    if unseen := int(numbers(regions, "size")[is_file & (numbers(regions, "captured") == 0)].sum()):
+        yield (
+            f"The dump leaves out {size(unseen)} of writable shared mappings. If the program keeps its pointers there, "
+            "this is no leak: dump it again after `echo 0x3f > /proc/PID/coredump_filter`."
+        )
 
 
 def _describe(leak: Leak) -> str:

@@ -21,6 +21,8 @@ class ArenaReport(Struct):
     free: FreeMemory = field(default_factory=FreeMemory)
     cached: Tally = field(default_factory=Tally)
     top_bytes: int = 0
+    fastbins: FreeMemory = field(default_factory=FreeMemory)  # part of `cached`
+    top: FreeMemory = field(default_factory=FreeMemory)
 
 
 class Pinner(Struct):

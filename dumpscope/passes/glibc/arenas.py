@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.model.dump import Process
+from dumpscope.model.elf import AT_PHDR
 from dumpscope.model.memory import PAGE, AddressSpace
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.model.regions import has_permission, region_ranges
@@ -23,7 +25,7 @@ from dumpscope.passes.glibc.layout import (
     layouts,
 )
 
-LIBC_PATH = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)")
+LIBC_PATH = re.compile(r"/libc(\.so\.6|-[\d.]+\.so|_malloc_debug\.so)")  # the last replaces malloc, for MALLOC_CHECK_
 MAX_CANDIDATES = 4096
 
 
@@ -59,6 +61,11 @@ class Counters(NamedTuple):
     mmapped_bytes: int
     sbrk_base: int
 
+    def are_met_by(self, mappings: Ranges) -> bool:
+        # 2.43 adds a header's size to its count of bytes whenever realloc remaps a chunk.
+        drift = self.mmapped_bytes // 100 if self.mmapped_bytes % PAGE else 0
+        return len(mappings) == self.mmapped_count and 0 <= self.mmapped_bytes - mappings.total <= drift
+
 
 def user_regions(process: Process) -> Ranges:
     """The region table's rows, without the vsyscall page at its end: that is negative, and would upset a search."""
@@ -89,31 +96,35 @@ def read_thread_arena(process: Process, address: int) -> Arena | None:
     return None
 
 
-def find_main_arena(process: Process, others: list[Arena]) -> Arena | None:
-    memory = process.memory
-    known = {arena.first_bin for arena in others}
-    choices = [others[0].layout] if others else layouts(memory.word_size, process.arch)
-    for first_bin in _bin_arrays(memory, _program_data(process)):
-        if first_bin in known:
-            continue
-        for layout in choices:
-            arena = _read_arena(memory, first_bin - 2 * layout.word - layout.top_offset, layout)
-            # The ring of arenas leads back to this one, or on to one at the start of a heap.
-            if arena and (arena.next == arena.address or 0 < arena.next % HEAP_ALIGNMENT <= MAX_HEAP_INFO_BYTES):
-                return arena
-    return None
-
-
-def _program_data(process: Process) -> Ranges:
-    """libc's data; failing that any module's, for a static program; failing that the start of every mapping."""
+def find_main_arenas(process: Process, others: list[Arena]) -> list[Arena]:
+    """Each copy of libc has one, as after dlmopen, or dlopen in a static program. The program's own comes first."""
     regions = process.regions
     writable = has_permission(regions, "w")
     rows, paths = region_ranges(regions)[writable], regions["path"][writable].tolist()
     in_libc = np.array([isinstance(path, str) and bool(LIBC_PATH.search(path)) for path in paths], bool)
-    if in_libc.any():
-        return rows[in_libc]
     in_file = np.array([isinstance(path, str) and path.startswith("/") for path in paths], bool)
-    return Ranges(rows.start, np.minimum(rows.end, rows.start + np.where(in_file, 16 * MIB, 256 * KIB)))
+    beginnings = Ranges(rows.start, np.minimum(rows.end, rows.start + np.where(in_file, 16 * MIB, 256 * KIB)))
+    if not in_libc.any():  # a static program, or a core that names no files
+        return list(islice(_main_arenas_in(process, beginnings, others), 1))
+    found = list(_main_arenas_in(process, rows[in_libc], others))
+    program = process.module_at(process.auxv.get(AT_PHDR, 0))
+    if program and not any(arena.contiguous and arena.system_bytes for arena in found):
+        own = beginnings[~in_libc] & Ranges.span(program.base, program.size)
+        found += islice(_main_arenas_in(process, own, others), 1)
+    return sorted(found, key=lambda arena: (not arena.system_bytes, not arena.contiguous, -arena.system_bytes))
+
+
+def _main_arenas_in(process: Process, within: Ranges, others: list[Arena]) -> Iterator[Arena]:
+    memory = process.memory
+    known = {arena.first_bin for arena in others}
+    choices = [others[0].layout] if others else layouts(memory.word_size, process.arch)
+    for first_bin in _bin_arrays(memory, within):
+        for layout in () if first_bin in known else choices:
+            arena = _read_arena(memory, first_bin - 2 * layout.word - layout.top_offset, layout)
+            # The ring of arenas leads back to this one, or on to one at the start of a heap.
+            if arena and (arena.next == arena.address or 0 < arena.next % HEAP_ALIGNMENT <= MAX_HEAP_INFO_BYTES):
+                yield arena
+                break
 
 
 def _bin_arrays(memory: AddressSpace, within: Ranges) -> Iterator[int]:
@@ -135,13 +146,15 @@ def _read_arena(memory: AddressSpace, address: int, layout: Layout) -> Arena | N
     after_bins = first_bin + 2 * BINS * word + BINMAP_BYTES
     head, tail = memory.unpack("ii", address), memory.unpack("5P", after_bins)
     top = memory.word(address + layout.top_offset)
-    if not head or not tail or not top or top >> 62 or top != layout.chunk_at_or_after(top):
+    is_unused = top == first_bin - 2 * word  # so far, every block was large enough to be mmapped
+    if not head or not tail or not top or top >> 62 or not (is_unused or top == layout.chunk_at_or_after(top)):
         return None
     if not _are_bins(memory.gather(first_bin + word * np.arange(2 * BINS)), first_bin, word):
         return None
     # Between `next` and system_mem come next_free (2.10, in some builds) and attached_threads (2.23, and backports).
     for position in (1, 2, 3) if layout.top_offset in (48, 88) else (3,):
-        if PAGE <= tail[position] <= tail[position + 1] < 1 << 62:
+        system_bytes, peak = tail[position : position + 2]
+        if system_bytes == peak == 0 if is_unused else PAGE <= system_bytes <= peak < 1 << 62:
             return Arena(
                 address,
                 size=after_bins + (position + 2) * word - address,
@@ -151,7 +164,7 @@ def _read_arena(memory: AddressSpace, address: int, layout: Layout) -> Arena | N
                 top=top,
                 next=tail[0],
                 threads=tail[2] if position == 3 else None,
-                system_bytes=tail[position],
+                system_bytes=system_bytes,
             )
     return None
 
@@ -179,7 +192,7 @@ def find_counters(process: Process, main: Arena) -> Counters | None:
             continue
         base = sizes[2] or sizes[3]  # max_total_mem, always zero, came between until 2.24
         is_mapped = user_regions(process).row_of(base) is not None
-        if count * PAGE <= sizes[0] <= sizes[1] and is_mapped:
+        if count * PAGE <= sizes[0] <= sizes[1] and (is_mapped or not main.system_bytes):
             return Counters(count, sizes[0], base)
     return None
 

@@ -18,7 +18,7 @@ from dumpscope.passes.glibc.arenas import (
     HeapInfo,
     find_counters,
     find_heap_infos,
-    find_main_arena,
+    find_main_arenas,
     may_be_updating,
     read_thread_arena,
 )
@@ -57,14 +57,14 @@ def read_chunks(process: Process) -> Chunks | None:
     infos = find_heap_infos(memory)
     addresses = sorted({info.arena for info in infos})
     others = [arena for address in addresses if (arena := read_thread_arena(process, address))]
-    main = find_main_arena(process, others)
-    known = [main, *others] if main else others
+    mains, counters = _mains_in_use(process, others)
+    main, known = next(iter(mains), None), [*mains, *others]
+    arenas = [main, *mains[1:], *others]
     if not known and not process.truncated:
         return None
     layout = known[0].layout if known else layouts(memory.word_size, process.arch)[0]
-    counters = find_counters(process, main) if main else None
     walker = Walker(memory, layout)
-    heaps, mapped = _find_memory(process, walker, [main, *others], infos, counters)
+    heaps, mapped = _find_memory(process, walker, arenas, infos, counters)
     if not heaps and not known:
         return None
     used, free = _store(walker, heaps, mapped)
@@ -75,10 +75,21 @@ def read_chunks(process: Process) -> Chunks | None:
     rows = np.sort(np.r_[found.tcache, found.fastbins])
     cached, fastbins = (_whole_chunks(layout, used.start[each], used.size[each]) for each in (rows, found.fastbins))
     used = Allocations(_without(used.start, rows), _without(used.size, rows))
-    chunks = Chunks(layout, [main, *others], heaps, used, mapped, free, cached, fastbins, [], [])
+    chunks = Chunks(layout, arenas, heaps, used, mapped, free, cached, fastbins, [], [])
     chunks.damage = _damage(process, chunks, walker, faults)
     chunks.missing = _missing(chunks, counters)
     return chunks
+
+
+def _mains_in_use(process: Process, others: list[Arena]) -> tuple[list[Arena], Counters | None]:
+    """With the sums of their counters. Beside another allocator, glibc's may be set up and hold nothing."""
+    found = [(main, find_counters(process, main)) for main in find_main_arenas(process, others)]
+    found = [(main, own) for main, own in found if main.system_bytes or (own and own.mmapped_count)]
+    mains, counters = [main for main, _ in found], [own for _, own in found if own]
+    if not mains or len(counters) < len(mains):
+        return mains, None
+    count, total = sum(own.mmapped_count for own in counters), sum(own.mmapped_bytes for own in counters)
+    return mains, Counters(count, total, counters[0].sbrk_base)
 
 
 def _without(column: Array, rows: Array) -> Array:
@@ -112,10 +123,12 @@ def _find_memory(
     heaps += [first] if first else []
     rest = anonymous - _extent(heaps)
     heads = page_heads(process.memory, walker.layout, rest)
-    if main and not main.contiguous:
-        heaps += locate.mapped_pieces(walker, main, heads, rest)
-        rest = anonymous - _extent(heaps)
-        heads = PageHeads(*(column[rest.index(heads.address) >= 0] for column in heads))
+    in_heaps = {info.arena for info in infos}
+    for number, arena in enumerate(arenas):
+        if arena and not arena.contiguous and arena.address not in in_heaps:
+            heaps += locate.mapped_pieces(walker, number, arena, heads, rest)
+            rest = anonymous - _extent(heaps)
+            heads = PageHeads(*(column[rest.index(heads.address) >= 0] for column in heads))
     heaps.sort(key=lambda heap: heap.start)
     apart = heaps[:1] + [heap for before, heap in pairwise(heaps) if before.end <= heap.start]
     return apart, find_mapped_chunks(process.memory, walker.layout, heads, rest, counters)
@@ -176,4 +189,8 @@ def _missing(chunks: Chunks, counters: Counters | None) -> list[str]:
         missing.append(f"{size(unwalked)} of the arenas' memory")
     if counters and counters.mmapped_count > len(chunks.mapped.start):
         missing.append(counted(counters.mmapped_count - len(chunks.mapped.start), "mmapped chunk"))
+    elif (
+        counters and counters.mmapped_bytes > (found := chunks.mapped.mappings).total and not counters.are_met_by(found)
+    ):
+        missing.append(f"{size(counters.mmapped_bytes - found.total)} of the mmapped chunks")
     return missing

@@ -1,6 +1,7 @@
 """Works out which stretches of memory each arena owns, and surveys them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,8 @@ def brk_heap(
     process: Process, walker: Walker, main: Arena, counters: Counters | None, anonymous: Ranges
 ) -> Heap | None:
     """The main arena's first piece, which is all of it unless brk has failed."""
+    if not main.system_bytes:
+        return None
     top_end = _top_end(walker, main, anonymous)
     if counters:
         start = counters.sbrk_base
@@ -60,14 +63,14 @@ def _is_in_brk_area(process: Process, address: int) -> bool:
     )
 
 
-def mapped_pieces(walker: Walker, main: Arena, heads: PageHeads, anonymous: Ranges) -> Iterator[Heap]:
+def mapped_pieces(walker: Walker, number: int, main: Arena, heads: PageHeads, anonymous: Ranges) -> Iterator[Heap]:
     """Where brk fails, the main arena goes on in mappings that nothing lists. Each must chain up to its own end."""
     top_end, reached = _top_end(walker, main, anonymous), 0
     starts = heads.address[(heads.footer == 0) & (heads.head & FLAG_BITS == PREV_INUSE)][:MAX_PIECE_CANDIDATES]
     for start, end in zip(starts.tolist(), anonymous.end[anonymous.index(starts)].tolist(), strict=True):
         if start < reached:
             continue
-        heap = _main_piece(walker, main, start, end, top_end)
+        heap = replace(_main_piece(walker, main, start, end, top_end), arena=number)
         run = walker.run(heap, heap.first)
         fence_end = walker.fence_end(run)
         if fence_end and -fence_end % PAGE < main.layout.min_size:

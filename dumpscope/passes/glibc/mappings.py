@@ -1,5 +1,6 @@
 """Finds the chunks that have a mapping to themselves. malloc keeps no list of them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dumpscope.model.dump import Process
 from dumpscope.model.memory import PAGE, AddressSpace
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.model.regions import Kind, has_permission
+from dumpscope.model.regions import Kind
 from dumpscope.passes.glibc.arenas import Counters
 from dumpscope.passes.glibc.layout import DEFAULT_MMAP_THRESHOLD, FLAG_BITS, IS_MMAPPED, Layout
 
@@ -33,9 +34,7 @@ def anonymous_memory(process: Process) -> Ranges:
     kinds = regions["kind"].isin([Kind.ANONYMOUS, Kind.HEAP, Kind.UNKNOWN, Kind.STACK, Kind.GUARD]).to_numpy()
     # The kernel merges a mapping with a library's zero-initialized data when they are neighbours.
     kinds = kinds | ((regions["kind"] == Kind.IMAGE_DATA) & regions["path"].isna()).to_numpy()
-    rows = process.footprint.regions[
-        kinds & (has_permission(regions, "rw") | (regions["kind"] == Kind.GUARD).to_numpy())
-    ]
+    rows = process.footprint.regions[kinds]
     return Ranges.of(rows.start, rows.end)
 
 
@@ -55,6 +54,29 @@ def page_heads(memory: AddressSpace, layout: Layout, within: Ranges) -> PageHead
 def find_mapped_chunks(
     memory: AddressSpace, layout: Layout, heads: PageHeads, anonymous: Ranges, counters: Counters | None
 ) -> MappedChunks:
+    """Goes on to rarer cases until malloc's own counters are met."""
+    base, size, start = _candidates(memory, layout, heads)
+
+    def chosen(*, must_fit: bool) -> MappedChunks:
+        rows = (base + size <= anonymous.end[anonymous.index(base)]) | (not must_fit)
+        found = _outermost(base[rows], size[rows], start[rows])
+        if counters and len(found.start) > counters.mmapped_count:
+            kept = ~_lookalikes(found.mappings, anonymous, counters)
+            return MappedChunks(found.mappings[kept], found.start[kept])
+        return found
+
+    chunks = chosen(must_fit=True)
+    if not len(base) or (counters and counters.are_met_by(chunks.mappings)):
+        return chunks
+    for row, moved_size, moved_start in _remapped(memory, layout, base, anonymous):
+        size[row], start[row] = moved_size, moved_start
+    # Pages that the program protected and never touched look like a reservation.
+    protected = chosen(must_fit=False)
+    return protected if counters and counters.are_met_by(protected.mappings) else chosen(must_fit=True)
+
+
+def _candidates(memory: AddressSpace, layout: Layout, heads: PageHeads) -> tuple[Array, Array, Array]:
+    """Each one's mapping, by its base and size, and the pointer that malloc returned."""
     offset = layout.chunk_at_or_after(0)
     size = _mapping_size(layout, offset, heads.footer, heads.head)
     base, size = heads.address[size > 0], size[size > 0]
@@ -65,12 +87,20 @@ def find_mapped_chunks(
             chunk = -(-(base + offset + least) >> bits << bits) - layout.header
             moved = _mapping_size(layout, chunk - base, memory.gather(chunk), memory.gather(chunk + layout.word))
             size, start = np.where(moved > 0, moved, size), np.where(moved > 0, chunk + layout.header, start)
-    fits = base + size <= anonymous.end[anonymous.index(base)]
-    chunks = _outermost(base[fits], size[fits], start[fits])
-    if counters and len(chunks.start) > counters.mmapped_count:
-        kept = ~_lookalikes(chunks.mappings, anonymous, counters)
-        return MappedChunks(chunks.mappings[kept], chunks.start[kept])
-    return chunks
+    return base, size, start
+
+
+def _remapped(
+    memory: AddressSpace, layout: Layout, base: Array, within: Ranges
+) -> Iterator[tuple[Array, Array, Array]]:
+    """realloc can move an aligned chunk to any page. Its header is then at the end of a page, and leads to its base."""
+    for address, window in memory.windows(within):
+        chunk = np.arange(address // PAGE * PAGE + PAGE, address + len(window) + 1, PAGE) - layout.header
+        offset = memory.gather(chunk) & ~1
+        size = _mapping_size(layout, offset, offset, memory.gather(chunk + layout.word))
+        row = np.minimum(np.searchsorted(base, chunk - offset), len(base) - 1)
+        found = (size > 0) & (offset > 0) & (base[row] == chunk - offset)
+        yield row[found], size[found], chunk[found] + layout.header
 
 
 def _lookalikes(found: Ranges, anonymous: Ranges, counters: Counters) -> Array:

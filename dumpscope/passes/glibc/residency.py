@@ -18,7 +18,7 @@ class Weigher:
         self.page, self.word = process.page_size, layout.word
 
     def weigh(self, free: Ranges) -> FreeMemory:
-        at_least, at_most = self.footprint.residency(free)
+        at_least, at_most = self.footprint.residency(free) if len(free) else (0, 0)
         if at_least < at_most and self.footprint.is_memory_in_use:
             at_least += self._resident_by_elimination(free)
         exact = at_least if at_least == at_most and self.footprint.is_memory_in_use else None

@@ -26,7 +26,7 @@ def claims(chunks: Chunks) -> list[Claims]:
     parts = (
         (chunks.free, Label("free", "Freed, kept by malloc")),
         (chunks.cached, Label("cached", "Freed, in malloc's caches")),
-        (chunks.tops, Label("top", "Top of the heaps")),
+        (chunks.tops, Label("top", "Unused top of the heaps")),
         (chunks.walked, Label("used", "In use")),
         (chunks.mapped.mappings, Label("mmapped", "In use, mmapped")),
         (_margins(chunks, whole), Label("bookkeeping", "Arena headers")),
@@ -44,9 +44,6 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
     weigher = Weigher(process, chunks.layout)
     table = [_arena_report(chunks, number, weigher) for number in range(len(chunks.arenas))]
     mapped = chunks.mapped.mappings
-    main_top = [
-        Ranges.span(heap.limit, heap.end - heap.limit) for heap in chunks.heaps if heap.has_top and heap.is_main
-    ]
     return GlibcHeap(
         arenas=len(table),
         used=Tally(sum(row.used.count or 0 for row in table), sum(row.used.bytes or 0 for row in table)),
@@ -56,7 +53,7 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
         mmapped=_tally(mapped),
         partial=bool(chunks.missing or chunks.damage),
         fastbins=_tally(chunks.fastbins),
-        trimmable_bytes=sum(weigher.trimmable(each) for each in (chunks.free, *main_top)),
+        trimmable_bytes=weigher.trimmable(_trimmed_ranges(chunks)),
         holes=_holes(process, chunks),
         used_sizes=_used_sizes(chunks),
         free_sizes=size_classes(chunks.free.end - chunks.free.start),
@@ -64,6 +61,13 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
         map=[_strip(chunks, heap) for heap in _largest(chunks.heaps)],
         damage=chunks.damage,
     )
+
+
+def _trimmed_ranges(chunks: Chunks) -> Ranges:
+    """malloc_trim first merges the fastbins' chunks with their neighbours. It leaves a thread arena's top alone."""
+    merged = Ranges.union([chunks.free, chunks.fastbins, chunks.tops])
+    thread_ends = [heap.end for heap in chunks.heaps if heap.has_top and not heap.is_main]
+    return merged[~np.isin(merged.end, thread_ends)]
 
 
 def chunk_sizes(chunks: Chunks, rows: Array | slice) -> Array:
@@ -112,6 +116,7 @@ def _arena_report(chunks: Chunks, number: int, weigher: Weigher) -> ArenaReport:
     runs = [run for heap in heaps for run in heap.runs]
     free, cached = _within(chunks.free, heaps), _within(chunks.cached, heaps)
     used_bytes = sum(run.end - run.start for run in runs) - free.total - cached.total
+    top = Ranges.union(Ranges.span(heap.limit, heap.end - heap.limit) for heap in heaps if heap.has_top)
     return ArenaReport(
         address=hex_address(arena.address) if arena else None,
         main=number == 0,
@@ -121,7 +126,9 @@ def _arena_report(chunks: Chunks, number: int, weigher: Weigher) -> ArenaReport:
         used=Tally(sum(run.used for run in runs) - len(cached), used_bytes),
         free=weigher.weigh(free),
         cached=_tally(cached),
-        top_bytes=sum(heap.end - heap.limit for heap in heaps if heap.has_top),
+        top_bytes=top.total,
+        fastbins=weigher.weigh(_within(chunks.fastbins, heaps)),
+        top=weigher.weigh(top),
     )
 
 

@@ -12,6 +12,7 @@ from dumpscope.model.dump import Module, Process, Thread
 from dumpscope.model.ranges import Array, Ranges, signed
 from dumpscope.model.regions import Kind, has_permission, numbers
 from dumpscope.model.text import MIB
+from dumpscope.passes.classify.unix import OTHER_THREADS
 from dumpscope.passes.glibc.arenas import user_regions
 from dumpscope.passes.glibc.chunks import Chunks
 from dumpscope.passes.retention.lookup import Pointers
@@ -78,9 +79,8 @@ def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symb
 
     in_stack = {thread.id: take(live, end).target for thread, _, live, end in stacks}
     # Constant data can hold a pointer that was set at start-up, but mostly holds lookalikes.
-    is_constant = ((kind == Kind.IMAGE_DATA).to_numpy() & ~has_permission(process.regions, "w"))[
-        user_regions(process).index(found.address)
-    ]
+    region = user_regions(process).index(found.address)
+    is_constant = ((kind == Kind.IMAGE_DATA).to_numpy() & ~has_permission(process.regions, "w"))[region]
     constants = RootGroup(lambda: "read-only data", found.target[is_constant])
     is_placed |= is_constant
     variables = [
@@ -89,7 +89,10 @@ def find_roots(process: Process, chunks: Chunks, scanner: Scanner, symbols: Symb
         for group in _variables(module, take(signed(module.base), signed(module.base + module.size)), symbols)
     ]
     threads = [_thread_group(process, scanner, thread, in_stack.get(thread.id)) for thread in process.threads]
-    return Roots(variables, Pointers(found.address[~is_placed], found.target[~is_placed]), [*threads, constants])
+    in_vacant = _vacant_stacks(process)[region] & ~is_placed
+    vacant = RootGroup(lambda: "stacks that no thread is using", found.target[in_vacant])
+    rest = ~is_placed & ~in_vacant
+    return Roots(variables, Pointers(found.address[rest], found.target[rest]), [*threads, vacant, constants])
 
 
 def _stacks(process: Process) -> Iterator[tuple[Thread, int, int, int]]:
@@ -103,6 +106,16 @@ def _stacks(process: Process) -> Iterator[tuple[Thread, int, int, int]]:
             live = max(start, signed(thread.sp) - (RED_ZONE if process.arch == "x86_64" else 0))
             is_only_a_stack = end - start <= MAX_THREAD_STACK or thread.id == process.pid
             yield thread, start if is_only_a_stack else live, live, end
+
+
+def _vacant_stacks(process: Process) -> Array:
+    """By region. glibc keeps the stacks of ended threads for new ones, and a forked child keeps its parent's."""
+    is_vacant = (process.regions["owner"] == OTHER_THREADS).to_numpy(bool, na_value=False)
+    # After an overflow, or on a signal stack, only the thread's own record is still in its stack.
+    in_use = [signed(address or 0) for thread in process.threads for address in (thread.sp, thread.thread_pointer)]
+    rows = user_regions(process).index(np.array(in_use, np.int64))
+    are_known = bool(process.threads) and all(thread.sp and thread.thread_pointer for thread in process.threads)
+    return is_vacant & ~np.isin(np.arange(len(is_vacant)), rows) & are_known
 
 
 def _thread_group(process: Process, scanner: Scanner, thread: Thread, in_stack: Array | None) -> RootGroup:
