@@ -6,6 +6,7 @@ import importlib.util
 import os
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -49,7 +50,8 @@ class HotLoop:
         HotLoop.numba_is_loaded = True
         function = self._linked_to(lambda callee: callee._compiled)
         # The cache's files are named after this. numba fails on an earlier release's, if they name a class now gone.
-        function.__qualname__ += f"_{os.stat(function.__code__.co_filename).st_mtime_ns}"
+        with suppress(OSError):  # imported from a zip
+            function.__qualname__ += f"_{os.stat(function.__code__.co_filename).st_mtime_ns}"
         try:
             dispatcher = numba.njit(cache=True, nogil=True)(function)
         except RuntimeError:  # neither the package's folder nor the user's cache is writable
@@ -70,7 +72,8 @@ hot_loop = HotLoop
 
 def compiles(steps: int) -> bool:
     threshold = COMPILE_ABOVE_STEPS // 10 if HotLoop.numba_is_loaded else COMPILE_ABOVE_STEPS
-    return steps > threshold and importlib.util.find_spec("numba") is not None
+    is_allowed = os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+    return steps > threshold and is_allowed and importlib.util.find_spec("numba") is not None
 
 
 def _load_without_the_compiler(dispatcher: Any) -> None:

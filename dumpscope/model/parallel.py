@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dumpscope.model.compiled import compiles
 from dumpscope.model.ranges import Array
 
 MAX_THREADS = 4  # more only wait for memory
@@ -29,15 +30,21 @@ def in_parallel(
     """As `map`, and only a little ahead of the reader. An item that is not large is not worth handing to a thread."""
     threads = min(usable_cores(), MAX_THREADS)
     pending: deque[Future[Result] | Result] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
             pending.append(pool.submit(work, item) if is_large(item) else work(item))
             if len(pending) > 4 * threads:
                 yield _finished(pending.popleft())
         yield from (_finished(item) for item in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(one: Callable[[], Result], other: Callable[[], Other]) -> tuple[Result, Other]:
+def side_by_side(steps: int, one: Callable[[], Result], other: Callable[[], Other]) -> tuple[Result, Other]:
+    """For hot loops. Interpreted, they would gain nothing from a thread, and Ctrl-C could not stop them there."""
+    if not compiles(steps):
+        return one(), other()
     with ThreadPoolExecutor(1) as pool:
         second = pool.submit(other)
         return one(), second.result()

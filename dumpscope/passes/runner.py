@@ -28,6 +28,9 @@ class PassRunner:
         self.progress(f"Reading the {subject}", None)
         try:
             result = read(*args, **kwargs)
+        except MemoryError:
+            self.warnings.append(f"There was not enough memory to read the {subject}, and that part is left out.")
+            return None
         except Exception as error:  # damage that a pass did not foresee costs that pass, not the report
             if os.environ.get("DUMPSCOPE_DEBUG"):
                 raise

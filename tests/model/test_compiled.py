@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -42,3 +43,16 @@ def test_a_cache_left_by_an_earlier_release_does_no_harm(tmp_path):
     for name in ("Columns", "Renamed"):
         (tmp_path / "loop.py").write_text(LOOP.format(name=name))
         assert run_loop(tmp_path)[0] == "10"
+
+
+def test_a_loop_runs_from_a_zip(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
+        archive.writestr("loop.py", LOOP.format(name="Columns"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert run_loop(tmp_path / "app.zip")[0] == "10"
+
+
+def test_numba_s_own_switch_turns_compiling_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
+    assert run_loop(tmp_path) == ["10", "False"]

@@ -59,7 +59,7 @@ def as_if_large(monkeypatch):
     """Compiled loops, threads, and every seam between steps, on a small heap."""
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
     monkeypatch.setattr(scan, "WINDOW", 4096)
-    monkeypatch.setattr(scan, "MAX_FIRST_ROOM", 8)
+    monkeypatch.setattr(scan, "USUAL_REFERENCES", 0)
     for module in (parallel, chunks):
         monkeypatch.setattr(module, "ROWS_PER_STEP", 50)
     for name in ("SAMPLE_STEPS", "INTERPRETED_STEPS", "COMPILED_STEPS"):
@@ -90,6 +90,14 @@ def test_packed_blocks_keep_their_addresses_and_sizes(workloads, scenario):
 def test_retained_sizes_go_past_32_bits(workloads):
     run = workloads.glibc_heap("huge")
     assert only_process(run.kernel)["holders"][0]["retained_bytes"] == run.truth["live"]["chunk_bytes"]
+
+
+def test_a_huge_block_reserves_no_room_for_its_references(workloads):
+    core, resource = workloads.glibc_heap("huge").kernel, pytest.importorskip("resource")
+    result = run_cli(
+        "analyze", core, "--json", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, [500 << 20] * 2)
+    )
+    assert json.loads(result.stdout)["processes"][0]["holders"]
 
 
 def test_linked_leaks_the_same_on_arm64(workloads, tmp_path):

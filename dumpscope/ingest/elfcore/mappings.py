@@ -63,7 +63,7 @@ def name_module_regions(regions: pd.DataFrame, modules: list[Module]) -> None:
 
 def settle_sharing(regions: pd.DataFrame, modules: list[Module]) -> None:
     """Replaces the "?" in permissions where the kind of mapping leaves no doubt."""
-    images = {module.path for module in modules if module.id}
+    images = {module.path for module in modules if module.id and module.path}
 
     def settled(perms: str | None, path: str | None, backing: str | None) -> str | None:
         if perms and (backing in ("anonymous", "image") or path in images):

@@ -76,9 +76,9 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
         root_name,
         edge_name,
         texts,
-        nodes.address,
-        edge_start,
-        edge_target,
+        address=nodes.address,
+        edge_start=edge_start,
+        edge_target=edge_target,
     )
 
 

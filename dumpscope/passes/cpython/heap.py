@@ -58,9 +58,11 @@ def read_heap(
     stacks: list[Stack],
 ) -> Heap:
     allocations = allocations or _NO_ALLOCATIONS
+    count = int(arenas.pools.used.sum()) + len(allocations)
     first_census, generations = side_by_side(
+        count,
         partial(census.take_census, reader, types, arenas, allocations),
-        partial(find_generations, reader, build, interpreter, int(arenas.pools.used.sum()) + len(allocations)),
+        partial(find_generations, reader, build, interpreter, count),
     )
     blocks, instances, broken_pools = first_census
     del first_census  # a second one may replace it

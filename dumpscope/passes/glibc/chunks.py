@@ -139,23 +139,23 @@ def _extent(heaps: list[Heap]) -> Ranges:
 
 
 def _store(walker: Walker, heaps: list[Heap], mapped: MappedChunks) -> tuple[Allocations, Ranges]:
-    runs = [(heap, leg) for heap in heaps for run in heap.runs for leg in run.legs if leg.used + leg.free]
-    used_before = np.cumsum([0, *(run.used for _, run in runs)])
-    free_before = np.cumsum([0, *(run.free for _, run in runs)])
+    legs = [(heap, leg) for heap in heaps for run in heap.runs for leg in run.legs if leg.used + leg.free]
+    used_before = np.cumsum([0, *(leg.used for _, leg in legs)])
+    free_before = np.cumsum([0, *(leg.free for _, leg in legs)])
     start = np.empty(used_before[-1] + len(mapped.start), np.int64)
-    usable = np.empty(len(start), narrowest(mapped.mappings.total + sum(run.end - run.start for _, run in runs)))
+    usable = np.empty(len(start), narrowest(mapped.mappings.total + sum(leg.end - leg.start for _, leg in legs)))
     free_start, free_end = (np.empty(free_before[-1], np.int64) for _ in range(2))
-    run_starts = np.array([run.start for _, run in runs], np.int64)
-    mapped_rows = used_before[np.searchsorted(run_starts, mapped.start)] + np.arange(len(mapped.start))
+    leg_starts = np.array([leg.start for _, leg in legs], np.int64)
+    mapped_rows = used_before[np.searchsorted(leg_starts, mapped.start)] + np.arange(len(mapped.start))
     start[mapped_rows], usable[mapped_rows] = mapped.start, mapped.mappings.end - mapped.start
-    first_rows = used_before[:-1] + np.searchsorted(mapped.start, run_starts)
+    first_rows = used_before[:-1] + np.searchsorted(mapped.start, leg_starts)
 
     def store(place: int) -> None:
-        (heap, run), row, free_row = runs[place], first_rows[place], free_before[place]
-        mine, holes = slice(row, row + run.used), slice(free_row, free_row + run.free)
-        walker.store(heap, run, Columns(start[mine], usable[mine], free_start[holes], free_end[holes]))
+        (heap, leg), row, free_row = legs[place], first_rows[place], free_before[place]
+        mine, holes = slice(row, row + leg.used), slice(free_row, free_row + leg.free)
+        walker.store(heap, leg, Columns(start[mine], usable[mine], free_start[holes], free_end[holes]))
 
-    list(in_parallel(store, range(len(runs)), lambda place: runs[place][1].used > ROWS_PER_STEP))
+    list(in_parallel(store, range(len(legs)), lambda place: legs[place][1].used > ROWS_PER_STEP))
     return Allocations(start, usable), Ranges(free_start, free_end)
 
 

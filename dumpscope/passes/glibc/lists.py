@@ -139,11 +139,11 @@ def _tcache_lists(memory: AddressSpace, layout: Layout, used: Allocations) -> Li
     """A thread's tcache is itself a chunk. It is known by its size, and by counters that agree with its lists."""
     heads, sizes = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
     requests = [shape.bins * (shape.counter_bytes + layout.word) for shape in TCACHE_LAYOUTS]
-    candidates = _sized(used, min(requests), _most_given(layout, max(requests)))
+    candidates = _sized(used, min(requests), _too_large_for(layout, max(requests)))
     for shape, request in zip(TCACHE_LAYOUTS, requests, strict=True):
         bins = np.arange(shape.bins)
         size_of_bin = np.where(bins < TCACHE_SMALL_BINS, layout.min_size + bins * layout.alignment, ANY_SIZE)
-        blocks = _sized(candidates, request, _most_given(layout, request)).start
+        blocks = _sized(candidates, request, _too_large_for(layout, request)).start
         for first in range(0, len(blocks), 4096):
             entries = _tcache_entries(memory, layout, shape, blocks[first : first + 4096], size_of_bin)
             heads.append(entries[entries != 0])
@@ -151,7 +151,7 @@ def _tcache_lists(memory: AddressSpace, layout: Layout, used: Allocations) -> Li
     return Lists(np.concatenate(heads), np.concatenate(sizes))
 
 
-def _most_given(layout: Layout, request: int) -> int:
+def _too_large_for(layout: Layout, request: int) -> int:
     return layout.chunk_size(layout.chunk_size(request)) + layout.min_size  # malloc may not split off a remainder
 
 

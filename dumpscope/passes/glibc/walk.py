@@ -16,7 +16,8 @@ from dumpscope.passes.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_ARENA,
 AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 
 # How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
-SAMPLE_STEPS, INTERPRETED_STEPS, COMPILED_STEPS = 20_000, 200_000, 500_000
+SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
+COMPILED_STEPS = 500_000  # each further leg: more than the steps above which a loop is compiled
 MAX_RESUMES = 1000
 LINKS_TO_RESUME = 16
 _NOTHING = np.zeros(0, np.int64)

@@ -65,7 +65,7 @@ def find_dominators(search: Search) -> Dominators:
         scratch = np.zeros(edges.nodes, np.uint8), zeros(count), zeros(count)
         _spread.run(edges.steps, edges, search.roots, search.number, tangle, referrer, *scratch)
 
-    side_by_side(dominate, spread)
+    side_by_side(edges.steps, dominate, spread)
     return Dominators(search.number, forest.parent, referrer, edges.steps)
 
 

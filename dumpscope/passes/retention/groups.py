@@ -52,7 +52,7 @@ def _assign(nodes: tuple[Array, ...], untyped: int, count: int, group_of: Array,
         group = group_of[number] or group_of[dominator[number]]
         own, kind = size[node[number]], types[node[number]]
         if group and own:
-            key, place = group << 32 | kind, (group * 33 + kind) & RECENT - 1
+            key, place = (group << 32) | kind, (group * 33 + kind) & (RECENT - 1)
             if recent_key[place] != key:
                 recent_key[place], recent_group[place] = key, _join(groups, slots, count, untyped, group, kind)
                 count += recent_group[place] == count
@@ -75,9 +75,9 @@ def _join(groups: Groups, slots: Array, count: int, untyped: int, above: int, ki
         above = parent[earlier]
     elif level[above] == MAX_LEVELS:
         above = parent[above]
-    slot = (above * 40503 + kind * 2654435761) & SLOTS - 1
+    slot = (above * 40503 + kind * 2654435761) & (SLOTS - 1)
     while slots[slot] and (parent[slots[slot]] != above or kinds[slots[slot]] != kind):
-        slot = slot + 1 & SLOTS - 1
+        slot = (slot + 1) & (SLOTS - 1)
     if not slots[slot] and count < len(parent):
         parent[count], kinds[count], level[count], holder[count] = above, kind, level[above] + 1, holder[above]
         slots[slot] = count

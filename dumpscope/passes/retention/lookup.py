@@ -58,7 +58,7 @@ def _fill(start: Array, buckets: _Buckets) -> None:
     row = 0
     for extent in range(len(extent_end)):
         for bucket in range(first[extent], first[extent + 1]):
-            address = min(extent_start[extent] + (bucket - first[extent] << shift), extent_end[extent])
+            address = min(extent_start[extent] + ((bucket - first[extent]) << shift), extent_end[extent])
             while row + 1 < len(start) and start[row + 1] <= address:
                 row += 1
             rows[bucket] = row

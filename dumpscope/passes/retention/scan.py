@@ -18,7 +18,7 @@ WINDOW = MIB
 # A smaller free chunk, or hole in the file, costs less to read than to step over.
 WORTH_SKIPPING, SMALL_HOLE = 256 * KIB, 16 * KIB
 BYTES_PER_STEP = 4 * KIB  # numpy scans this much in the time of one interpreted step
-MAX_FIRST_ROOM = 1 << 27
+USUAL_REFERENCES = 4  # from each block
 
 Result = TypeVar("Result")
 
@@ -31,7 +31,7 @@ class _Targets:
     """A column that grows. Room that is not written takes no memory, where joining parts would take twice as much."""
 
     def __init__(self, expected: int) -> None:
-        self.column, self.count = np.empty(min(expected, MAX_FIRST_ROOM), np.int32), 0
+        self.column, self.count = np.empty(expected, np.int32), 0
 
     def add(self, part: Array) -> None:
         end = self.count + len(part)
@@ -61,7 +61,7 @@ class Scanner:
         """The references between blocks, then those of some more nodes, given by their targets."""
         degree = np.zeros(len(self.blocks) + len(extra_nodes) + 1, narrowest(self._limit))
         used = self.extent - free[free.end - free.start >= WORTH_SKIPPING]
-        targets = _Targets(used.total // self.memory.word_size)
+        targets = _Targets(USUAL_REFERENCES * len(self.blocks))
         for first, counts, target in self._by_window(self._references, used):
             self._spend(len(target))
             degree[first + 1 : first + 1 + len(counts)] += counts
