@@ -38,10 +38,11 @@ class Footprint:
     def residency(self, ranges: Ranges) -> Residency:
         """How many bytes of these anonymous ranges take up memory."""
         if not self.is_memory_in_use:  # a page that is not all zeros has been written, so it was in use
-            captured = ranges & self.memory.captured
-            zeros = self.memory.zero_pages.overlap(captured.start, captured.end)
-            return Residency(captured.total - int(zeros.sum()), ranges.total)
-        located = int(self.pages.overlap(ranges.start, ranges.end).sum())
+            written = ranges.common_bytes(self.memory.captured) - ranges.common_bytes(self.memory.zero_pages)
+            return Residency(written, ranges.total)
+        located = ranges.common_bytes(self.pages)
+        if not self.unlocated.any():
+            return Residency(located, located)
         room = (ranges - self.pages).overlap(self.regions.start, self.regions.end)
         return Residency(located, located + int(np.minimum(room, self.unlocated).sum()))
 

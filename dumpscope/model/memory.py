@@ -20,6 +20,7 @@ Buffer = mmap.mmap | bytes
 ByteOrder = Literal["<", ">"]
 PAGE = 4096
 WINDOW = 16 * MIB
+MANY_ADDRESSES = 1000
 HIGHEST_END = LOW_63_BITS - MIB  # so that rounding an address up never overflows
 
 
@@ -146,6 +147,11 @@ class AddressSpace:
     def offsets(self, addresses: Array, size: int = 1) -> Array:
         """Where `size` bytes at each address are in `data`, or -1."""
         addresses = np.asarray(addresses, np.int64)
+        if addresses.size > MANY_ADDRESSES:  # mostly of one heap
+            lowest = int(addresses.min())
+            offset, available = self._locate(lowest)
+            if int(addresses.max()) - lowest + size <= available:
+                return addresses + (offset - lowest)
         row = self.captured.index(addresses)
         if not self:
             return row

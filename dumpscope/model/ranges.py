@@ -39,13 +39,15 @@ class Ranges:
     def of(start: ArrayLike = (), end: ArrayLike = ()) -> Ranges:
         """The union of the given ranges, with neighbours joined."""
         starts, ends = np.asarray(start, np.int64), np.asarray(end, np.int64)
-        kept = np.flatnonzero(ends > starts)
-        if not len(kept):
-            return Ranges(starts[:0], ends[:0])
-        kept = kept[np.argsort(starts[kept], kind="stable")]
-        starts, reach = starts[kept], np.maximum.accumulate(ends[kept])
-        gap = starts[1:] > reach[:-1]
-        return Ranges(starts[np.r_[True, gap]], reach[np.r_[gap, True]])
+        kept = ends > starts
+        starts, ends = starts[kept], ends[kept]
+        if not len(starts):
+            return Ranges(starts, ends)
+        # There is a gap wherever as many ranges have ended as have begun, so the two need not stay in pairs.
+        starts.sort(kind="stable")
+        ends.sort(kind="stable")
+        gap = starts[1:] > ends[:-1]
+        return Ranges(starts[np.r_[True, gap]], ends[np.r_[gap, True]])
 
     @staticmethod
     def span(start: int, size: int) -> Ranges:
@@ -94,6 +96,10 @@ class Ranges:
     def overlap(self, start: Array, end: Array) -> Array:
         """How many of our bytes lie in each of the given ranges, which may be in any order."""
         return self._bytes_below(end) - self._bytes_below(start)
+
+    def common_bytes(self, other: Ranges) -> int:
+        few, many = sorted((self, other), key=len)
+        return int(many.overlap(few.start, few.end).sum())
 
     def _bytes_below(self, addresses: Array) -> Array:
         if not len(self):

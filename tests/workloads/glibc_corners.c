@@ -14,7 +14,7 @@
  *   second-libc     dlmopen loads another libc, and both allocate
  *   ended-threads   only the stacks of four ended threads point to 8 MiB each
  *   in-a-file       only a shared file mapping points to 20 MB
- *   sieve           a million small blocks, every other one freed
+ *   sieve           ten million small blocks, every other one freed
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -122,7 +122,7 @@ int main(int argc, char **argv)
         void **table = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, file, ftruncate(file, MIB));
         for (int i = 0; i < 20000; i++) table[i] = take(1000);
     } else if (IS("sieve")) {
-        for (void **node = kept[0] = chain(malloc, 1000000, 150), **next; node && (next = *node); node = *node)
+        for (void **node = kept[0] = chain(malloc, 10000000, 130), **next; node && (next = *node); node = *node)
             *node = *next, free(next);
     } else return 2;
     if (argc > 2) malloc_trim(0);

@@ -66,8 +66,8 @@ def _read_dirty_code(process: Process, glibc: GlibcResult | None, summary: Cuda)
     kinds = process.regions["kind"].isin((Kind.HEAP, Kind.ANONYMOUS, Kind.UNKNOWN)).to_numpy()
     live = Ranges.union([process.footprint.regions[kinds]])
     allocations = glibc.allocations if glibc else None
-    if glibc and glibc.chunks:
-        live -= Ranges.union([glibc.chunks.free, glibc.chunks.cached, glibc.chunks.tops])
+    if glibc and glibc.chunks and glibc.freed is not None:
+        live = live - glibc.chunks.tops - glibc.freed
     code = dirty.find_dirty_code(process.memory, live, allocations)
     summary.dirty_code_bytes = code.ranges.total
     summary.dirty_architectures = dict(code.architectures.most_common())

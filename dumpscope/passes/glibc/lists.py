@@ -1,7 +1,7 @@
 """malloc's lists of freed chunks: the caches, whose chunks still look used, and the bins."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from dumpscope.model.allocations import Allocations
 from dumpscope.model.compiled import hot_loop
 from dumpscope.model.dump import Process
 from dumpscope.model.memory import AddressSpace, WordSpace, word_index
-from dumpscope.model.parallel import ROWS_PER_STEP, rows_where
+from dumpscope.model.parallel import in_steps, rows_where
 from dumpscope.model.ranges import Array, Ranges
 from dumpscope.passes.glibc.arenas import Arena
 from dumpscope.passes.glibc.layout import (
@@ -188,16 +188,19 @@ def _has_size(memory: AddressSpace, layout: Layout, blocks: Array, sizes: Array)
 def bin_faults(memory: AddressSpace, layout: Layout, free: Ranges, has_gaps: bool) -> Iterator[Fault]:
     """Each free chunk's neighbours in its bin must point back at it. That rules out loops without following a list."""
     forward, back = layout.header, layout.header + layout.word
-    for first in range(0, len(free), ROWS_PER_STEP):
-        chunks = free.start[first : first + ROWS_PER_STEP]
+
+    def worst(rows: slice) -> list[int]:
+        chunks = free.start[rows]
         broken = np.zeros(len(chunks), np.int8)
         for out, home in ((forward, back), (back, forward)):
             neighbour = memory.gather(chunks + out)
-            wrong = memory.gather(neighbour + home) != chunks
-            broken += (
-                wrong & (memory.offsets(neighbour + home) >= 0) & (memory.offsets(chunks + out) >= 0)
-                if has_gaps
-                else wrong
-            )
-        for row in np.argsort(-broken, kind="stable")[: min(np.count_nonzero(broken), 16)].tolist():
-            yield Fault(int(chunks[row]), "it is free, and its neighbours in its bin do not point back at it")
+            wrong = np.flatnonzero(memory.gather(neighbour + home) != chunks)
+            if has_gaps:
+                wrong = wrong[
+                    (memory.offsets(neighbour[wrong] + home) >= 0) & (memory.offsets(chunks[wrong] + out) >= 0)
+                ]
+            broken[wrong] += 1
+        return np.r_[chunks[broken == 2], chunks[broken == 1]][:16].tolist()
+
+    for chunk in chain.from_iterable(in_steps(worst, len(free))):
+        yield Fault(chunk, "it is free, and its neighbours in its bin do not point back at it")
