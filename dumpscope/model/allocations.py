@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from dumpscope.model.ranges import Array
+from dumpscope.model.ranges import Array, Ranges, signed
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,23 @@ class Allocations:
             return np.full(len(addresses), -1)
         row = np.searchsorted(self.start, addresses, "right") - 1
         return np.where(addresses - self.start[row] < self.size[row], row, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Freed:
+    """The chunks that malloc has got back. Their union would be as large again, so they stay apart."""
+
+    in_bins: Ranges
+    cached: Ranges
+
+    def __contains__(self, address: int) -> bool:
+        return bool(self.holds(np.array([signed(address)]))[0])
+
+    def holds(self, addresses: Array) -> Array:
+        return (self.in_bins.index(addresses) >= 0) | (self.cached.index(addresses) >= 0)
+
+
+NOTHING_FREED = Freed(Ranges.of(), Ranges.of())
 
 
 def narrowest(most: int) -> type[np.signedinteger[Any]]:

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from dumpscope.model.allocations import NOTHING_FREED
 from dumpscope.model.claims import Claims, Label, Layer, PassResult, Span
 from dumpscope.model.common import Gap
 from dumpscope.model.cuda import Cuda
@@ -66,9 +67,9 @@ def _read_dirty_code(process: Process, glibc: GlibcResult | None, summary: Cuda)
     kinds = process.regions["kind"].isin((Kind.HEAP, Kind.ANONYMOUS, Kind.UNKNOWN)).to_numpy()
     live = Ranges.union([process.footprint.regions[kinds]])
     allocations = glibc.allocations if glibc else None
-    if glibc and glibc.chunks and glibc.freed is not None:
-        live = live - glibc.chunks.tops - glibc.freed
-    code = dirty.find_dirty_code(process.memory, live, allocations)
+    if glibc and glibc.chunks:
+        live -= Ranges.union([glibc.chunks.large_holes, glibc.chunks.tops])
+    code = dirty.find_dirty_code(process.memory, live, allocations, glibc.freed if glibc else NOTHING_FREED)
     summary.dirty_code_bytes = code.ranges.total
     summary.dirty_architectures = dict(code.architectures.most_common())
     summary.largest_kernels = code.largest_kernels()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dumpscope.model.allocations import Allocations
+from dumpscope.model.allocations import Allocations, Freed
 from dumpscope.model.claims import Label, Span
 from dumpscope.model.common import TypeTally
 from dumpscope.model.demangle import demangle
@@ -13,7 +13,7 @@ from dumpscope.model.memory import AddressSpace
 from dumpscope.model.ranges import Ranges
 from dumpscope.model.text import KIB, MIB, clean_name
 from dumpscope.passes.cuda import cubin, fatbin
-from dumpscope.passes.cuda.scan import SMALL_GAP, code_candidates
+from dumpscope.passes.cuda.scan import code_candidates
 
 GPU_CODE = Label("gpu-code", "GPU code")
 KERNEL_NAMES = Label("gpu-kernel-names", "GPU kernels' names and symbols (estimate)")
@@ -49,10 +49,11 @@ class DirtyCode:
         ]
 
 
-def find_dirty_code(memory: AddressSpace, live: Ranges, allocations: Allocations | None) -> DirtyCode:
-    """`live` is the anonymous memory that malloc does not hold as free."""
+def find_dirty_code(memory: AddressSpace, live: Ranges, allocations: Allocations | None, freed: Freed) -> DirtyCode:
+    """`live` is anonymous memory. What malloc holds as free may be in it, and does not count."""
     code, read = DirtyCode(), memory.read_some
     candidates = code_candidates(memory, live)
+    candidates = candidates[~freed.holds(candidates)]
     present = live & memory.captured
     limits = present.end[present.index(candidates)]
     if allocations:
@@ -78,8 +79,7 @@ def find_dirty_code(memory: AddressSpace, live: Ranges, allocations: Allocations
 
 def blocks_of_kernel_names(memory: AddressSpace, allocations: Allocations, within: Ranges) -> Ranges:
     """The malloc blocks that are dense in kernels' section names: what a driver keeps of a cubin that it has parsed."""
-    marks = np.fromiter(memory.find(NAME_MARK, Ranges.of(within.start, within.end + SMALL_GAP)), np.int64)
-    block = allocations.index(marks[within.index(marks) >= 0])
+    block = allocations.index(np.fromiter(memory.find(NAME_MARK, within), np.int64))
     blocks, names = np.unique(block[block >= 0], return_counts=True)
     dense = blocks[allocations.size[blocks] <= names * MAX_BYTES_PER_NAME]
     return Ranges(allocations.start[dense], allocations.start[dense] + allocations.size[dense]) & within

@@ -11,17 +11,14 @@ from dumpscope.model.text import KIB
 from dumpscope.passes.cuda import cubin, fatbin
 
 STEP = 512 * KIB  # small enough that the second comparison reads from the processor's cache
-SMALL_GAP = 64 * KIB
 FATBIN_SIGNATURE = int.from_bytes(fatbin.SIGNATURE, "little", signed=True)
 
 
 def code_candidates(memory: AddressSpace, within: Ranges) -> Array:
     """The multiples of 4, in order, at which the fixed fields of a fatbin or a cubin are right."""
-    # A fragmented heap has millions of small gaps, and those cost less to read than to step over.
-    windows = memory.windows(Ranges.of(within.start, within.end + SMALL_GAP))
+    windows = memory.windows(within)
     parts = in_parallel(lambda window: _candidates(memory, *window), windows, lambda window: len(window[1]) > STEP)
-    found = np.sort(np.concatenate([np.zeros(0, np.int64), *chain.from_iterable(parts)]))
-    return found[within.index(found) >= 0]
+    return np.sort(np.concatenate([np.zeros(0, np.int64), *chain.from_iterable(parts)]))
 
 
 def _candidates(memory: AddressSpace, address: int, window: Array) -> list[Array]:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dumpscope.model.allocations import Allocations
+from dumpscope.model.allocations import NOTHING_FREED, Allocations, Freed
 from dumpscope.model.claims import PassResult
 from dumpscope.model.common import Gap
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import GlibcHeap
-from dumpscope.model.ranges import Array, Ranges
+from dumpscope.model.ranges import Array
 from dumpscope.passes.glibc.chunks import Chunks, read_chunks
 from dumpscope.passes.glibc.summary import chunk_sizes, claims, pinning_rows, summarize
 
@@ -27,7 +27,7 @@ PINNERS_TO_NAME = 64  # of each size
 @dataclass(eq=False)
 class GlibcResult(PassResult[GlibcHeap | None]):
     allocations: Allocations | None = None
-    freed: Ranges | None = None  # free and cached chunks, for telling a use after free
+    freed: Freed = NOTHING_FREED
     chunks: Chunks | None = None
     pinning: Array | None = None  # rows of `allocations`
 
@@ -54,7 +54,7 @@ def read_glibc(process: Process) -> GlibcResult | None:
         return result if others else None
     result.summary, result.claims = summarize(process, chunks), claims(chunks)
     result.allocations, result.chunks, result.pinning = chunks.allocations, chunks, pinning_rows(process, chunks)
-    result.freed = Ranges.union([chunks.free, chunks.cached])
+    result.freed = Freed(chunks.free, chunks.cached)
     if chunks.missing:
         result.warnings.append(f"The malloc heap's figures are partial: they lack {' and '.join(chunks.missing)}.")
     elif chunks.damage:

@@ -10,7 +10,7 @@ from dumpscope.model.dump import Process
 from dumpscope.model.glibc import Damage
 from dumpscope.model.parallel import ROWS_PER_STEP, in_parallel
 from dumpscope.model.ranges import Array, Ranges
-from dumpscope.model.text import counted, size
+from dumpscope.model.text import KIB, counted, size
 from dumpscope.passes.glibc import heaps as locate
 from dumpscope.passes.glibc.arenas import (
     Arena,
@@ -28,6 +28,7 @@ from dumpscope.passes.glibc.mappings import MappedChunks, PageHeads, anonymous_m
 from dumpscope.passes.glibc.walk import NOT_CAPTURED, Columns, Heap, Walker, damage_at
 
 MAX_DAMAGE = 20
+WORTH_SKIPPING = 256 * KIB
 
 
 @dataclass(eq=False)
@@ -46,6 +47,11 @@ class Chunks:
     @property
     def tops(self) -> Ranges:
         return Ranges.of(*zip(*((heap.limit, heap.end) for heap in self.heaps if heap.has_top), strict=True))
+
+    @property
+    def large_holes(self) -> Ranges:
+        """Those that a scan of the heap should step over. A smaller one costs less to read."""
+        return self.free[self.free.end - self.free.start >= WORTH_SKIPPING]
 
     @property
     def walked(self) -> Ranges:

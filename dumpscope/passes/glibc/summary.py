@@ -6,6 +6,7 @@ from dumpscope.model.claims import Claims, Label, Layer
 from dumpscope.model.common import SizeClass, Tally, size_classes
 from dumpscope.model.dump import Process
 from dumpscope.model.glibc import ArenaReport, GlibcHeap, HeapStrip, Holes, Pinner
+from dumpscope.model.memory import PAGE
 from dumpscope.model.parallel import in_steps
 from dumpscope.model.ranges import Array, Ranges, hex_address
 from dumpscope.passes.glibc.chunks import Chunks
@@ -65,7 +66,10 @@ def summarize(process: Process, chunks: Chunks) -> GlibcHeap:
 
 def _trimmed_ranges(chunks: Chunks) -> Ranges:
     """malloc_trim first merges the fastbins' chunks with their neighbours. It leaves a thread arena's top alone."""
-    merged = Ranges.union([chunks.free, chunks.fastbins, chunks.tops])
+    free, fast = chunks.free, chunks.fastbins
+    matters, neighbours = free.end - free.start > PAGE, free.index(np.r_[fast.start - 1, fast.end])
+    matters[neighbours[neighbours >= 0]] = True
+    merged = Ranges.union([free[matters], fast, chunks.tops])
     thread_ends = [heap.end for heap in chunks.heaps if heap.has_top and not heap.is_main]
     return merged[~np.isin(merged.end, thread_ends)]
 

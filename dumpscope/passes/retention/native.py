@@ -53,7 +53,7 @@ def search_native(
     mappings_node = count + len(roots.globals) + len(heaps)
     first_doubtful = mappings_node + bool(runtimes)  # a runtime's own heaps are among the mappings
 
-    edges = scanner.edges(chunks.free, [group.targets for group in groups])
+    edges = scanner.edges(chunks.large_holes, [group.targets for group in groups])
     types, type_names = block_types(chunks, symbols, edges.nodes)
     blocks = pack_blocks(chunks)
     del chunks, scanner  # their addresses take as much memory as the search

@@ -15,8 +15,7 @@ from dumpscope.passes.retention.lookup import Lookup, Pointers
 from dumpscope.passes.retention.search import Edges
 
 WINDOW = MIB
-# A smaller free chunk, or hole in the file, costs less to read than to step over.
-WORTH_SKIPPING, SMALL_HOLE = 256 * KIB, 16 * KIB
+SMALL_HOLE = 16 * KIB  # in the file: it costs less to read than to step over
 BYTES_PER_STEP = 4 * KIB  # numpy scans this much in the time of one interpreted step
 USUAL_REFERENCES = 4  # from each block
 
@@ -57,12 +56,11 @@ class Scanner:
             parts.append(part)
         return Pointers(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def edges(self, free: Ranges, extra_nodes: list[Array]) -> Edges:
+    def edges(self, holes: Ranges, extra_nodes: list[Array]) -> Edges:
         """The references between blocks, then those of some more nodes, given by their targets."""
         degree = np.zeros(len(self.blocks) + len(extra_nodes) + 1, narrowest(self._limit))
-        used = self.extent - free[free.end - free.start >= WORTH_SKIPPING]
         targets = _Targets(USUAL_REFERENCES * len(self.blocks))
-        for first, counts, target in self._by_window(self._references, used):
+        for first, counts, target in self._by_window(self._references, self.extent - holes):
             self._spend(len(target))
             degree[first + 1 : first + 1 + len(counts)] += counts
             targets.add(target)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from dumpscope.model.allocations import NOTHING_FREED
 from dumpscope.model.claims import PassResult
 from dumpscope.model.common import Gap
 from dumpscope.model.dump import Process
@@ -28,7 +29,7 @@ def read_stacks(
         # Imported here, so that inputs with no threads do not pay for it.
         from dumpscope.passes.stacks.threads import read_threads
 
-        threads, crash = read_threads(process, options.binaries, glibc.freed if glibc else None)
+        threads, crash = read_threads(process, options.binaries, glibc.freed if glibc else NOTHING_FREED)
     for thread in threads if python and python.frames else ():
         assert python
         thread.python_frames, thread.holds_gil = python.frames.get(thread.id, []), python.gil_holder == thread.id

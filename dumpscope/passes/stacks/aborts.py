@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dumpscope.model.allocations import Freed
 from dumpscope.model.demangle import demangle
 from dumpscope.model.dump import Process, Thread
 from dumpscope.model.elf import AT_PHDR
@@ -79,7 +80,7 @@ def _message_candidates(process: Process) -> Iterator[str]:
                 yield memory.read_some(pointer + 4, 4092).partition(b"\0")[0].decode("latin-1")
 
 
-def uncaught_exception(thread: Thread, images: Images, freed: Ranges | None) -> tuple[Cause, str | None] | None:
+def uncaught_exception(thread: Thread, images: Images, freed: Freed) -> tuple[Cause, str | None] | None:
     """`std::terminate` marks the exception as caught, and the frames below `abort` keep a pointer to it."""
     memory, word = images.memory, images.memory.word_size
     to_class, to_handlers = EXCEPTION_HEADER[word]
@@ -89,8 +90,7 @@ def uncaught_exception(thread: Thread, images: Images, freed: Ranges | None) -> 
     for pointer in pointers[np.isin(memory.gather(pointers, np.int64), (GNU_CPP, CLANG_CPP))].tolist():
         header = pointer - to_class
         type_info = memory.word(header) or 0
-        is_freed = freed is not None and freed.row_of(header) is not None
-        if is_freed or not images.at(type_info) or not 0 < (memory.integer(header + to_handlers, 4) or 0) < 64:
+        if header in freed or not images.at(type_info) or not 0 < (memory.integer(header + to_handlers, 4) or 0) < 64:
             continue
         name_at = int.from_bytes(images.read(type_info + word, word), "little")
         found = _TYPE_NAME.match(images.read(name_at, 1024)) if images.at(name_at) else None

@@ -2,8 +2,9 @@
 
 import re
 
+from dumpscope.model.allocations import Freed
 from dumpscope.model.dump import Thread
-from dumpscope.model.ranges import Ranges, hex_address
+from dumpscope.model.ranges import hex_address
 from dumpscope.model.stacks import Cause, Crash, Frame, Trust
 from dumpscope.passes.stacks.aborts import abort_message, uncaught_exception
 from dumpscope.passes.stacks.images import Images
@@ -45,9 +46,7 @@ BY_FUNCTION = {
 RAISING_FRAMES = 12
 
 
-def explain(
-    crash: Crash, thread: Thread | None, walk: Walk, frames: list[Frame], images: Images, freed: Ranges | None
-) -> int:
+def explain(crash: Crash, thread: Thread | None, walk: Walk, frames: list[Frame], images: Images, freed: Freed) -> int:
     """Fills in the cause. Gives the position of the frame that faulted, which a signal handler may lie on top of."""
     if crash.sent_from_outside:
         crash.cause = Cause.SENT_FROM_OUTSIDE
@@ -96,7 +95,7 @@ def _is_unmapped(address: int, images: Images) -> bool:
 
 
 def _why_deliberate(
-    crash: Crash, thread: Thread | None, frames: list[Frame], images: Images, freed: Ranges | None
+    crash: Crash, thread: Thread | None, frames: list[Frame], images: Images, freed: Freed
 ) -> Cause | None:
     if crash.reason == "SIGABRT":
         if found := abort_message(images.process):
@@ -109,8 +108,8 @@ def _why_deliberate(
     return next((cause for cause, pattern in BY_FUNCTION.items() if any(map(pattern.match, labels))), None)
 
 
-def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges | None) -> Cause | None:
-    if state and freed and (source := _read_from_freed(crash, state, images, freed)):
+def _bad_access(crash: Crash, state: State | None, images: Images, freed: Freed) -> Cause | None:
+    if state and (source := _read_from_freed(crash, state, images, freed)):
         crash.freed = hex_address(source)
         return Cause.USE_AFTER_FREE
     if crash.address is None or crash.detail == "EXC_I386_GPFLT":
@@ -122,7 +121,7 @@ def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges
         crash.access = "execute"
     elif crash.access is None and crash.detail in FORBIDDEN and is_read_only:
         crash.access = "write"
-    if freed is not None and freed.row_of(address) is not None:
+    if address in freed:
         crash.freed = crash.address
         return Cause.USE_AFTER_FREE
     if crash.access == "execute":
@@ -139,10 +138,10 @@ def _bad_access(crash: Crash, state: State | None, images: Images, freed: Ranges
     return Cause.PROTECTED_MEMORY if permissions or crash.detail in FORBIDDEN else Cause.WILD_POINTER
 
 
-def _read_from_freed(crash: Crash, state: State, images: Images, freed: Ranges) -> int | None:
+def _read_from_freed(crash: Crash, state: State, images: Images, freed: Freed) -> int | None:
     """`free` writes over a block's first two words, so a pointer that is read from there afterwards leads nowhere."""
     word, values = images.memory.word_size, set(state.registers.values())
-    for block in sorted(value for value in values if value % word == 0 and freed.row_of(value) is not None):
+    for block in sorted(value for value in values if value % word == 0 and value in freed):
         for source in (block, block + word):
             pointer = images.memory.word(source) or 0
             if crash.address is None:  # a general protection fault

@@ -2,9 +2,10 @@
 
 from msgspec import structs
 
+from dumpscope.model.allocations import Freed
 from dumpscope.model.demangle import demangle
 from dumpscope.model.dump import Process
-from dumpscope.model.ranges import Ranges, hex_address
+from dumpscope.model.ranges import hex_address
 from dumpscope.model.stacks import Crash, Frame, ThreadReport
 from dumpscope.passes.binaries import Binaries
 from dumpscope.passes.stacks.causes import explain
@@ -17,7 +18,7 @@ from dumpscope.passes.stacks.walk import Walk, walk_threads
 FRAMES_WITH_LINES = 12  # of the crashing thread; with --binaries, every frame of every thread
 
 
-def read_threads(process: Process, binaries: Binaries, freed: Ranges | None) -> tuple[list[ThreadReport], Crash | None]:
+def read_threads(process: Process, binaries: Binaries, freed: Freed) -> tuple[list[ThreadReport], Crash | None]:
     images = Images(process, binaries)
     names, crash = Names(images, binaries), structs.replace(process.crash) if process.crash else None
     # The crashing thread goes first, so that it is not the one to find a budget spent.
