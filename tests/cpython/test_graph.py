@@ -25,6 +25,7 @@ PATHS = [
     [MAIN, "Registry", "shared"],
     [MAIN, "IN_NAMESPACE", "inner", None],
     ["local scratch of worker()"],
+    [MAIN, "IN_QUEUE", None],
 ]
 
 
@@ -51,7 +52,9 @@ def test_every_kind_of_reference_is_followed_and_named(workloads, version):
     for payload in sorted(np.flatnonzero(is_payload).tolist(), key=lambda node: graph.size[node]):
         path = nx.shortest_path(network, "start", payload)[1:]
         found.append([graph.root_name(roots[path[0]]), *map(graph.edge_name, path, path[1:])])
-    if found[9][-2:] == [None, None]:  # up to 3.10, a generator's frame is an object of its own
-        found[9].pop()
+    # Up to 3.10 a generator's frame is an object of its own, and up to 3.12 a queue's list is.
+    for path in (found[9], found[13]):
+        if path[-2:] == [None, None]:
+            path.pop()
     assert found == PATHS
     assert len(nx.descendants(network, "start")) > 0.99 * len(graph.size)

@@ -22,6 +22,7 @@ _STORAGE_POINTERS = {
     Shape.DICT: (at.DICT_KEYS, at.DICT_VALUES),
     Shape.ORDERED_DICT: (at.DICT_KEYS,),
     Shape.SET: (at.SET_TABLE,),
+    Shape.RING_QUEUE: (at.QUEUE_ITEMS,),
     Shape.BYTEARRAY: (at.BYTEARRAY_DATA,),
     Shape.ARRAY: (at.ARRAY_DATA,),
 }

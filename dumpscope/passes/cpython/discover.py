@@ -92,6 +92,7 @@ def _storage(reader: Reader, types: Types, objects: Objects) -> list[tuple[Array
         (keys, reader.entries(keys).bytes),
         (field(Shape.SET, at.SET_TABLE), 2 * WORD * (field(Shape.SET, at.SET_MASK) + 1)),
         (deques, np.full(len(deques), at.DEQUE_BLOCK_BYTES)),
+        (field(Shape.RING_QUEUE, at.QUEUE_ITEMS), WORD * field(Shape.RING_QUEUE, at.QUEUE_CAPACITY)),
         (field(Shape.BYTEARRAY, at.BYTEARRAY_DATA), field(Shape.BYTEARRAY, at.BYTEARRAY_ALLOCATED)),
         (field(Shape.ARRAY, at.ARRAY_DATA), item_size * field(Shape.ARRAY, at.ARRAY_ALLOCATED)),
         (buffers.start, buffers.bytes),

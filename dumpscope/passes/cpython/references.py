@@ -142,6 +142,12 @@ def _deque_items(reader: Reader, deques: Objects) -> Words:
     return Words(blocks.row[row], value)
 
 
+def _queue_items(reader: Reader, queues: Objects) -> Words:
+    """The ring's unused slots are null."""
+    slots = reader.gather(queues.address + at.QUEUE_CAPACITY)
+    return reader.arrays(reader.gather(queues.address + at.QUEUE_ITEMS), slots)
+
+
 def _array_items(reader: Reader, arrays: Objects) -> Words:
     return object_array_items(reader, arrays, np.arange(len(arrays.address)))
 
@@ -153,5 +159,6 @@ _CONTAINERS = {
     Shape.ORDERED_DICT: _dict_items,
     Shape.SET: _set_items,
     Shape.DEQUE: _deque_items,
+    Shape.RING_QUEUE: _queue_items,
     Shape.NDARRAY: _array_items,
 }

@@ -38,6 +38,7 @@ class Shape(IntEnum):
     WEAKREF = 14
     MODULE = 15
     TYPE = 16
+    RING_QUEUE = 17
 
 
 _SHAPE_BY_FLAG = {
@@ -58,6 +59,7 @@ _SHAPE_BY_NAME = {
     "set": (Shape.SET, range(200, 201)),
     "frozenset": (Shape.SET, range(200, 201)),
     "deque": (Shape.DEQUE, range(80, 225)),
+    "SimpleQueue": (Shape.RING_QUEUE, range(72, 73)),  # until 3.12 it was smaller, and kept a list
     "bytearray": (Shape.BYTEARRAY, range(56, 57)),
     "array": (Shape.ARRAY, range(64, 65)),
     "ndarray": (Shape.NDARRAY, range(80, 129)),

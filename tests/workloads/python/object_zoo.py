@@ -7,6 +7,7 @@ Two runs with different counts differ by exactly the objects made here.
 import array
 import collections
 import gc
+import queue
 import sys
 import threading
 import types
@@ -88,6 +89,10 @@ IN_SLOT.second = payload(2)
 IN_DICT = {"secret_key": payload(3)}
 IN_CLOSURE = closure()
 IN_DEQUE = collections.deque([None] * 100 + [payload(5)])
+IN_QUEUE = queue.SimpleQueue()
+for item in [None] * 100 + [payload(13)]:
+    IN_QUEUE.put(item)
+del item
 IN_SET = {Plain(payload(6))}
 IN_TUPLE = (None, [payload(7)])
 IN_OBJECT_ARRAY = np.empty(3, object)
