@@ -7,7 +7,7 @@ import pytest
 from tests.support.reports import analyze, finding, only_process, warning_ids
 from tests.support.tools import run_cli
 
-HEALTHY = ["usual-top", "guard", "protected", "remapped", "only-mmapped", "second-libc"]
+HEALTHY = ["usual-top", "guard", "protected", "remapped", "only-mmapped", "more-libcs", "slack"]
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,7 @@ def test_the_checking_malloc_is_walked_too(corner):
         ("top", "glibc-fragmentation", "malloc_trim(0)"),
         ("queues", "glibc-arena-bloat", "malloc_trim(0)"),
         ("thread-tops", "glibc-arena-bloat", "MALLOC_TRIM_THRESHOLD_=131072"),
+        ("few-tops", "glibc-fragmentation", "MALLOC_TRIM_THRESHOLD_=131072"),
     ],
 )
 def test_memory_in_fastbins_and_tops_is_what_the_remedy_returns(corner, scenario, expected, remedy, core):
@@ -74,6 +75,13 @@ def test_trimmable_bytes_are_what_a_trim_returns(corner, scenario):
     returned = resident(corner(scenario)) - resident(corner(scenario, "trim"))
     heap = only_process(corner(scenario).kernel)["heaps"]["glibc"]
     assert heap["trimmable_bytes"] == pytest.approx(returned, abs=1 << 20)
+
+
+def test_small_gaps_in_a_heap_that_is_mostly_in_use_are_only_mentioned(corner):
+    gaps = finding(analyze(corner("slack").kernel), "glibc-fragmentation")
+    assert gaps["severity"] == "info"
+    assert "malloc_trim" not in gaps["remedy"]
+    assert resident(corner("slack", "trim")) > 0.99 * resident(corner("slack"))
 
 
 def test_what_only_ended_threads_point_to_is_named_so_in_the_terminal(corner):

@@ -5,13 +5,15 @@
  *   queue           a list of small nodes, all freed into the fastbins
  *   queues          the same in each of six threads
  *   top             with the trim threshold raised, 100 MB freed into the top
- *   thread-tops     eight threads each free a block of 20 MiB, which their arenas' tops keep
+ *   thread-tops     eight threads each free a block of 30 MiB, which their arenas' tops keep
+ *   few-tops        three threads do that
  *   usual-top       one thread does that, as any program with large temporaries may
  *   guard           an mmapped block with a protected page that was written first, as a fiber's stack has
  *   protected       an mmapped block whose second half is protected and was never written
  *   remapped        realloc moves aligned mmapped blocks
  *   only-mmapped    no block is small enough for an arena
- *   second-libc     dlmopen loads another libc, and both allocate
+ *   more-libcs      dlmopen loads three more copies of libc, and all allocate
+ *   slack           160 MB of small blocks, of which a quarter were freed
  *   ended-threads   only the stacks of four ended threads point to 8 MiB each
  *   in-a-file       only a shared file mapping points to 20 MB
  *   sieve           ten million small blocks, every other one freed
@@ -22,6 +24,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +36,7 @@
 
 void *kept[64];
 static pthread_barrier_t together, done;
-static struct mallinfo2 (*second_mallinfo)(void);
+static struct mallinfo2 (*mallinfos[4])(void) = {mallinfo2};
 
 static void *written(void *block, size_t size) { return memset(block, 0x5A, size); }
 static void *take(size_t size) { return written(malloc(size), size); }
@@ -64,7 +67,7 @@ static void *queue(void *unused) { return free_chain(chain(malloc, 150000, 100))
 
 static void *temporary(void *unused)
 {
-    void *block = take(20 * MIB);
+    void *block = take(30 * MIB);
     pthread_barrier_wait(&together);
     return free(block), rest();
 }
@@ -86,11 +89,29 @@ static void run_threads(void *(*work)(void *), int count)
     else for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
 }
 
+static size_t sum_of(size_t field)
+{
+    size_t sum = 0;
+    for (int i = 0; i < 4 && mallinfos[i]; i++) {
+        struct mallinfo2 info = mallinfos[i]();
+        sum += *(size_t *)((char *)&info + field);
+    }
+    return sum;
+}
+
+static void free_one_in(int every, void **node)
+{
+    for (int place = 1; node && *node; place++) {
+        void **next = *node;
+        if (place % every) node = next;
+        else *node = *next, free(next);
+    }
+}
+
 static void write_truth(void)
 {
-    struct mallinfo2 one = mallinfo2(), two = second_mallinfo ? second_mallinfo() : (struct mallinfo2){0};
     char text[512]; /* a stream would allocate */
-#define SUM(field) #field, one.field + two.field
+#define SUM(field) #field, sum_of(offsetof(struct mallinfo2, field))
     int length = snprintf(text, sizeof text, "{\"%s\": %zu, \"%s\": %zu, \"%s\": %zu, \"%s\": %zu, \"%s\": %zu, \"%s\": %zu}",
                           SUM(arena), SUM(ordblks), SUM(fordblks), SUM(fsmblks), SUM(hblks), SUM(hblkhd));
     if (write(open(getenv("TRUTH"), O_WRONLY | O_CREAT, 0644), text, length) != length) _exit(2);
@@ -102,29 +123,29 @@ int main(int argc, char **argv)
     if (IS("queue")) free_chain(chain(malloc, 600000, 100));
     else if (IS("queues")) run_threads(queue, 6);
     else if (IS("top")) mallopt(M_TRIM_THRESHOLD, 1 << 30), free_chain(chain(malloc, 1000, 100000));
-    else if (IS("thread-tops") || IS("usual-top")) {
-        free(take(21 * MIB)); /* raises both thresholds */
-        if (IS("usual-top")) free(take(20 * MIB));
-        else run_threads(temporary, 8);
+    else if (IS("thread-tops") || IS("few-tops") || IS("usual-top")) {
+        free(take(31 * MIB)); /* raises both thresholds */
+        if (IS("usual-top")) free(take(30 * MIB));
+        else run_threads(temporary, IS("few-tops") ? 3 : 8);
     } else if (IS("guard")) mprotect(kept[0] = written(memalign(4096, MIB), MIB), 4096, PROT_NONE);
     else if (IS("protected")) mprotect((kept[0] = memalign(4096, 16 * MIB)) + 8 * MIB, 8 * MIB, PROT_NONE);
     else if (IS("remapped"))
         for (int i = 0; i < 12; i++) kept[i] = realloc(memalign(4096 << i, 300000), i % 2 ? 30 * MIB : 200000);
     else if (IS("only-mmapped")) kept[0] = take(8 * MIB), kept[1] = take(4 * MIB);
-    else if (IS("second-libc")) {
-        void *libc = dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW), *(*allocate)(size_t) = dlsym(libc, "malloc");
-        second_mallinfo = dlsym(libc, "mallinfo2");
-        kept[0] = chain(allocate, 5000, 1000), kept[1] = chain(allocate, 3, MIB);
-        kept[2] = chain(malloc, 3000, 1000), kept[3] = chain(malloc, 2, MIB);
+    else if (IS("more-libcs")) {
+        for (int i = 1; i < 4; i++) mallinfos[i] = dlsym(kept[i] = dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW), "mallinfo2");
+        for (int i = 4; i < 20; i++) {
+            void *(*allocate)(size_t) = i % 4 ? dlsym(kept[i % 4], "malloc") : malloc;
+            kept[i] = i < 16 ? chain(allocate, 1500, 1000) : chain(allocate, 2, MIB);
+        }
     } else if (IS("ended-threads")) run_threads(forget, 4);
     else if (IS("in-a-file")) {
         int file = open("table", O_RDWR | O_CREAT, 0600);
         void **table = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, file, ftruncate(file, MIB));
         for (int i = 0; i < 20000; i++) table[i] = take(1000);
-    } else if (IS("sieve")) {
-        for (void **node = kept[0] = chain(malloc, 10000000, 130), **next; node && (next = *node); node = *node)
-            *node = *next, free(next);
-    } else return 2;
+    } else if (IS("sieve")) free_one_in(2, kept[0] = chain(malloc, 10000000, 130));
+    else if (IS("slack")) free_one_in(4, kept[0] = chain(malloc, 160000, 1000));
+    else return 2;
     if (argc > 2) malloc_trim(0);
     write_truth();
     kill(getpid(), SIGSTOP);

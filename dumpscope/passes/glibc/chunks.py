@@ -130,11 +130,11 @@ def _find_memory(
     rest = anonymous - _extent(heaps)
     heads = page_heads(process.memory, walker.layout, rest)
     in_heaps = {info.arena for info in infos}
-    for number, arena in enumerate(arenas):
-        if arena and not arena.contiguous and arena.address not in in_heaps:
-            heaps += locate.mapped_pieces(walker, number, arena, heads, rest)
-            rest = anonymous - _extent(heaps)
-            heads = PageHeads(*(column[rest.index(heads.address) >= 0] for column in heads))
+    mains = {number: arena for number, arena in enumerate(arenas) if arena and arena.address not in in_heaps}
+    if in_pieces := {number: arena for number, arena in mains.items() if not arena.contiguous}:
+        heaps += locate.mapped_pieces(walker, in_pieces, heads, rest)
+        rest = anonymous - _extent(heaps)
+        heads = PageHeads(*(column[rest.index(heads.address) >= 0] for column in heads))
     heaps.sort(key=lambda heap: heap.start)
     apart = heaps[:1] + [heap for before, heap in pairwise(heaps) if before.end <= heap.start]
     return apart, find_mapped_chunks(process.memory, walker.layout, heads, rest, counters)

@@ -63,18 +63,22 @@ def _is_in_brk_area(process: Process, address: int) -> bool:
     )
 
 
-def mapped_pieces(walker: Walker, number: int, main: Arena, heads: PageHeads, anonymous: Ranges) -> Iterator[Heap]:
-    """Where brk fails, the main arena goes on in mappings that nothing lists. Each must chain up to its own end."""
-    top_end, reached = _top_end(walker, main, anonymous), 0
+def mapped_pieces(walker: Walker, mains: dict[int, Arena], heads: PageHeads, anonymous: Ranges) -> Iterator[Heap]:
+    """Where brk fails, a main arena goes on in mappings that nothing lists. Each must chain up to its own end.
+
+    Only a top tells whose a piece is. The others go to the first of these arenas, which are given by their numbers.
+    """
+    top_ends, reached = {number: _top_end(walker, main, anonymous) for number, main in mains.items()}, 0
     starts = heads.address[(heads.footer == 0) & (heads.head & FLAG_BITS == PREV_INUSE)][:MAX_PIECE_CANDIDATES]
     for start, end in zip(starts.tolist(), anonymous.end[anonymous.index(starts)].tolist(), strict=True):
         if start < reached:
             continue
-        heap = replace(_main_piece(walker, main, start, end, top_end), arena=number)
+        number = min(mains, key=lambda number: (mains[number].top < start, mains[number].top))
+        heap = replace(_main_piece(walker, mains[number], start, end, top_ends[number]), arena=number)
         run = walker.run(heap, heap.first)
         fence_end = walker.fence_end(run)
-        if fence_end and -fence_end % PAGE < main.layout.min_size:
-            heap.end, heap.limit, heap.has_top = fence_end + -fence_end % PAGE, run.end, False
+        if fence_end and -fence_end % PAGE < walker.layout.min_size:
+            heap = replace(heap, arena=min(mains), end=fence_end + -fence_end % PAGE, limit=run.end, has_top=False)
         elif run.stop != AT_END or not heap.has_top:
             reached = run.last  # candidates on this chain would fail in the same place
             continue

@@ -1,0 +1,59 @@
+"""Weighs the freed memory that glibc's malloc keeps, by where it keeps it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dumpscope.model.glibc import ArenaReport, FreeMemory, GlibcHeap
+
+MIN_BESIDE_BINS = 0.25  # of what the bins hold: less in fastbins or tops is left out, so that a finding has one cause
+MAX_SLACK = 0.5  # of the bytes in use
+_NONE = FreeMemory(0, 0, 0, 0, 0)
+
+
+class Kept(NamedTuple):
+    """The places where freed memory stays."""
+
+    bins: FreeMemory
+    fastbins: FreeMemory
+    tops: FreeMemory
+
+
+def added(parts: Iterable[FreeMemory]) -> FreeMemory:
+    rows = [(part.count or 0, part.bytes or 0, part.resident_at_least or 0, held(part)) for part in (_NONE, *parts)]
+    count, total, at_least, at_most = map(sum, zip(*rows, strict=True))
+    return FreeMemory(count, total, None, at_least, at_most)
+
+
+def kept_by(arena: ArenaReport) -> Kept:
+    """Much of a top may never have been handed out, so only what is surely resident counts."""
+    written = arena.top.resident_at_least
+    return Kept(arena.free, arena.fastbins, FreeMemory(1, arena.top_bytes, written, written, written))
+
+
+def by_place(arenas: Iterable[Kept]) -> Kept:
+    return Kept(*map(added, zip(Kept(_NONE, _NONE, _NONE), *arenas, strict=True)))
+
+
+def what_matters(kept: Kept, least_tops: int = 0) -> Kept:
+    """Tops of a usual size raise no finding, but they are part of one that is raised anyway."""
+    least = MIN_BESIDE_BINS * held(kept.bins)
+    fastbins = kept.fastbins if held(kept.fastbins) >= least else _NONE
+    return Kept(kept.bins, fastbins, kept.tops if held(kept.tops) >= max(least, least_tops) else _NONE)
+
+
+def can_trim(heap: GlibcHeap, kept: Kept) -> bool:
+    return 2 * (heap.trimmable_bytes or 0) >= held(kept.bins) + held(kept.fastbins)
+
+
+def is_slack(heap: GlibcHeap, kept: Kept) -> bool:
+    """Any heap that turns over has small gaps between its blocks, and fills them again."""
+    is_mostly_gaps = max(kept, key=held) is kept.bins and not can_trim(heap, kept)
+    return is_mostly_gaps and held(added(kept)) < MAX_SLACK * (heap.used.bytes or 0)
+
+
+def held(free: FreeMemory) -> int:
+    return free.resident_at_most or 0
+
+
+def is_exact(free: FreeMemory) -> bool:
+    return (free.resident_at_least or 0) >= 0.99 * held(free)
