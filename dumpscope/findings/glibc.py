@@ -152,12 +152,10 @@ def _remedy(heap: GlibcHeap, kept: Kept) -> str:
 
 
 def _remedies_for_holes(heap: GlibcHeap) -> list[str]:
-    if (heap.holes.typical_size or 0) < MMAP_THRESHOLD:
-        return ["Call `malloc_trim(0)` after each batch of frees."]
-    return [
-        f"Run with `MALLOC_MMAP_THRESHOLD_={MMAP_THRESHOLD}`, so that freed large blocks go back to the system.",
-        "Or call `malloc_trim(0)` after each batch of frees.",
-    ]
+    steps = ["Call `malloc_trim(0)` after each batch of frees."]
+    if (heap.holes.typical_size or 0) >= MMAP_THRESHOLD:  # many small blocks that have merged look the same
+        steps.append(f"If each hole was one large block, `MALLOC_MMAP_THRESHOLD_={MMAP_THRESHOLD}` prevents them.")
+    return steps
 
 
 def _remedy_beside_bins(heap: GlibcHeap, kept: Kept) -> str | None:
