@@ -49,7 +49,9 @@ def test_the_jvms_pools_are_as_large_as_it_says(real, view, flags):
     report = analyze(getattr(run, view))
     (process,) = report["processes"]
     heap = pools(run, "Eden", "Survivor", "Old", "Tenured") + pools(run, "PS Survivor")  # it lists one of the two
-    assert mapped(process, "Java heap") == pytest.approx(heap, rel=0.02)
+    # The kernel may merge mmapped chunks into its region. The ledger still gives those to malloc.
+    assert 0.98 * heap < mapped(process, "Java heap") < 1.02 * heap + process["heaps"]["glibc"]["mmapped"]["bytes"]
+    assert ledger_node(process["ledger"], "heap", "Java heap")["bytes"] <= heap
     # In some runs the kernel merges its first 2 MiB with a malloc chunk.
     assert 0.75 < mapped(process, "JVM metaspace") / pools(run, "Metaspace") < 1.02
     assert mapped(process, "JVM code cache") == pytest.approx(pools(run, "CodeHeap"), rel=0.1)
