@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 from dumpscope.findings.kept import (
-    MIN_BESIDE_BINS,
+    MIN_SHARE,
     Kept,
     added,
     by_place,
@@ -87,7 +87,7 @@ def _fragmentation(process: ProcessReport, heap: GlibcHeap, kept: Kept, severity
     evidence = [
         f"malloc's blocks in use come to {size(in_use)}. It keeps {_up_to(free)} more{_share(process, amount)}."
     ]
-    if held(kept.bins) >= MIN_BESIDE_BINS * held(largest):
+    if held(kept.bins) >= MIN_SHARE * held(largest):
         evidence += _in_bins(heap, kept.bins)
     evidence += _beside_bins(kept)
     evidence.append(_trim_evidence(heap, free))

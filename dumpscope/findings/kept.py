@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dumpscope.model.glibc import ArenaReport, FreeMemory, GlibcHeap
 
-MIN_BESIDE_BINS = 0.25  # of what the bins hold: less in fastbins or tops is left out, so that a finding has one cause
+MIN_SHARE = 0.25  # of the fullest place: less in fastbins or tops is left out, so that a finding has one cause
 MAX_SLACK = 0.5  # of the bytes in use
 _NONE = FreeMemory(0, 0, 0, 0, 0)
 
@@ -36,9 +36,9 @@ def by_place(arenas: Iterable[Kept]) -> Kept:
 
 def what_matters(kept: Kept, least_tops: int = 0) -> Kept:
     """Tops of a usual size raise no finding, but they are part of one that is raised anyway."""
-    least = MIN_BESIDE_BINS * held(kept.bins)
-    fastbins = kept.fastbins if held(kept.fastbins) >= least else _NONE
-    return Kept(kept.bins, fastbins, kept.tops if held(kept.tops) >= max(least, least_tops) else _NONE)
+    tops = kept.tops if held(kept.tops) >= least_tops else _NONE
+    least = MIN_SHARE * max(map(held, (kept.bins, kept.fastbins, tops)))
+    return Kept(kept.bins, *(place if held(place) >= least else _NONE for place in (kept.fastbins, tops)))
 
 
 def can_trim(heap: GlibcHeap, kept: Kept) -> bool:

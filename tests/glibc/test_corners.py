@@ -67,6 +67,7 @@ def test_memory_in_fastbins_and_tops_is_what_the_remedy_returns(corner, scenario
     assert warning_ids(report) == [expected]
     assert finding(report, expected)["remedy"].split("`")[1] == remedy
     assert finding(report, expected)["bytes"] == pytest.approx(resident(run) - resident(cured), rel=0.02)
+    assert ("at the top" in " ".join(finding(report, expected)["evidence"])) == ("top" in scenario)
     assert warning_ids(analyze(cured.kernel)) == []
 
 
