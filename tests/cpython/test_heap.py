@@ -1,9 +1,11 @@
 import functools
 
+import numpy as np
 import pytest
 
 from dumpscope.model import compiled
 from dumpscope.passes.binaries import Binaries
+from dumpscope.passes.cpython import census
 from tests.cpython.interpreters import OWN, every_version, interpreter, types_of
 from tests.support import reports
 from tests.support.reports import finding, ledger_node, warning_ids
@@ -179,3 +181,17 @@ def test_interpreted_loops_give_what_compiled_ones_do(workloads, monkeypatch):
         process = reports.only_process(run.kernel)
         results.append((process["heaps"]["cpython"], process["ledger"], process["holders"]))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("error", [-1, 1])
+def test_pools_caught_halfway_through_a_change_lose_no_object(workloads, monkeypatch, error):
+    core = workloads.python("healthy.py").kernel
+    expected, spans_of = reports.only_process(core)["heaps"]["cpython"]["types"], census._spans
+
+    def miscounted(*arguments):
+        spans = spans_of(*arguments)
+        spans.used[np.flatnonzero(spans.used > 1)[::10]] += error
+        return spans
+
+    monkeypatch.setattr(census, "_spans", miscounted)
+    assert reports.only_process(core)["heaps"]["cpython"]["types"] == expected

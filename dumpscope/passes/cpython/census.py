@@ -1,11 +1,12 @@
 """Tells which blocks in use are objects, and which belong to one."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.model.allocations import Allocations
-from dumpscope.model.parallel import rows_where
+from dumpscope.model.parallel import rows_where, side_by_side
 from dumpscope.model.ranges import Array
 from dumpscope.passes.cpython import layout as at
 from dumpscope.passes.cpython import loops
@@ -37,12 +38,30 @@ class Census(NamedTuple):
 
 def take_census(reader: Reader, types: Types, arenas: Arenas, allocations: Allocations) -> Census:
     spans = _spans(reader, arenas, allocations)
-    most = int(spans.used.sum()) + len(arenas.pools.start)
-    blocks = Blocks(*(np.empty(most, dtype) for dtype in (np.int64, np.int64, np.uint8, np.int32, np.int32)))
-    is_free = np.zeros(reader.layout.pool_size // 16, np.uint8)
     space, rules = reader.memory.word_space, _type_rules(reader, types)
-    instances = np.zeros(len(types), np.int64)
-    found, broken = loops.identify_blocks.run(STEPS_PER_BLOCK * most, space, spans, rules, is_free, blocks, instances)
+    before = np.r_[0, np.cumsum(spans.used)]
+    most = int(before[-1]) + len(arenas.pools.start)
+    blocks = Blocks(*(np.empty(most, dtype) for dtype in (np.int64, np.int64, np.uint8, np.int32, np.int32)))
+
+    def identify(part: slice, rows: slice) -> tuple[int, int, Array]:
+        some, out = Spans(*(column[part] for column in spans)), Blocks(*(column[rows] for column in blocks))
+        is_free, instances = np.zeros(reader.layout.pool_size // 16, np.uint8), np.zeros(len(types), np.int64)
+        arguments = space, some, rules, is_free, out, rows.start, instances
+        found, broken = loops.identify_blocks.run(STEPS_PER_BLOCK * most, *arguments)
+        return found, broken, instances
+
+    # The pools' own counts say where the second half's blocks go, unless one was caught halfway through a change.
+    half = int(np.searchsorted(before, before[-1] // 2))
+    middle = int(before[half])
+    (found, broken, instances), (more, more_broken, more_instances) = side_by_side(
+        most,
+        partial(identify, slice(half), slice(0, middle)),
+        partial(identify, slice(half, None), slice(middle, None)),
+    )
+    if found == middle:
+        found, broken, instances = found + more, broken + more_broken, instances + more_instances
+    else:
+        found, broken, instances = identify(slice(None), slice(0, None))
     return Census(Blocks(*(column[:found] for column in blocks)), instances, broken)
 
 

@@ -68,9 +68,12 @@ def is_alive(space: WordSpace, references: int) -> bool:
 
 @hot_loop
 def identify_blocks(
-    space: WordSpace, spans: Spans, rules: TypeRules, is_free: Array, blocks: Blocks, instances: Array
+    space: WordSpace, spans: Spans, rules: TypeRules, is_free: Array, blocks: Blocks, base: int, instances: Array
 ) -> tuple[int, int]:
-    """Fills `blocks`, and `instances` by type. Returns how many blocks, and how many pools had a broken free list."""
+    """Fills `blocks`, whose first is numbered `base`, and `instances` by type.
+
+    Returns how many blocks, or -1 if they do not fit, and how many pools had a broken free list.
+    """
     words, hashed, found, broken = space.words, rules.hashed_address, 0, 0
     for span in range(len(spans.start)):
         start, size, count = spans.start[span], spans.block_size[span], spans.carved[span]
@@ -86,6 +89,8 @@ def identify_blocks(
         if abs(count - free - spans.used[span]) > 1:  # a dump may catch one block halfway in or out
             broken += 1
             continue
+        if found + count - free > len(blocks.start):
+            return -1, broken
         for place in range(count):
             if is_free[place]:
                 continue
@@ -111,7 +116,7 @@ def identify_blocks(
                         break
                 preheader += 16
             blocks.start[found], blocks.size[found], blocks.header[found] = start + place * size, size, header
-            blocks.type[found], blocks.owner[found] = kind, found if kind >= 0 else -1
+            blocks.type[found], blocks.owner[found] = kind, base + found if kind >= 0 else -1
             found += 1
     return found, broken
 
