@@ -3,6 +3,7 @@
 The page is stored without its copy of the chart library, which is not ours to commit and is not read back.
 """
 
+import gzip
 import json
 import shutil
 import zipfile
@@ -54,11 +55,14 @@ def test_snapshots_open():
 def test_data_folder_opens(tmp_path):
     folder = shutil.copytree(FORMAT_1 / "data", tmp_path / "data")
     (entry,) = (path.name.removesuffix(".json.gz") for path in (folder / "reports").iterdir())
+    path = FORMAT_1 / f"data/reports/{entry}.json.gz"
+    stored = json.loads(gzip.decompress(path.read_bytes()))
+    assert_kept(stored, analyze(path))
     with Server(folder) as server:
         library = server.request("GET", "/").body.decode()
         assert "crasher" in library
         assert "it is empty" in library
-        assert_kept(analyze(FORMAT_1 / f"data/reports/{entry}.json.gz"), server.get_json(f"/dumps/{entry}/report.json"))
+        assert_kept(stored, server.get_json(f"/dumps/{entry}/report.json"))
         assert server.request("GET", f"/dumps/{entry}").status == 200
 
 
