@@ -41,6 +41,11 @@ def test_smaps_as_windows_saves_it(proc, tmp_path, encoding, newline):
     assert only_process(tmp_path / "smaps") == only_process(proc / "smaps")
 
 
+def test_smaps_with_bare_carriage_returns(proc, tmp_path):
+    (tmp_path / "smaps").write_text((proc / "smaps").read_text(), newline="\r")
+    assert only_process(tmp_path / "smaps")["totals"] == only_process(proc / "smaps")["totals"]
+
+
 def test_standard_input(proc):
     result = run_cli("analyze", "-", "--json", input=(proc / "smaps").read_text())
     assert f'"resident":{kilobytes(proc / "smaps", "Rss")}' in result.stdout

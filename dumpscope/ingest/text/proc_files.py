@@ -30,7 +30,7 @@ _NEXT_PROCESS = re.compile(r"\n(?=Name:\t)")
 
 def is_verbatim(text: str) -> bool:
     """Whether the text is /proc's own, with nothing around it and nothing done to it."""
-    lines = text.splitlines()
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")  # as the parser sees them
     mappings = [line for line in lines[:-1] if not _FIELD_LINE.match(line)]
     starts_well = bool(MAPPING.match("\n" + text[:200])) or text.startswith("Name:\t")
     return (
