@@ -73,6 +73,10 @@ class Process:
     def footprint(self) -> Footprint:
         return locate_footprint(self.regions, self.totals, self.memory, self.touched_pages, self.resident_pages)
 
+    @property
+    def module_ranges(self) -> Ranges:
+        return Ranges.union(Ranges.span(module.base, module.size) for module in self.modules)
+
     def module_at(self, address: int) -> Module | None:
         return next((module for module in self.modules if 0 <= address - module.base < module.size), None)
 

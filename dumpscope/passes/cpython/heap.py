@@ -73,7 +73,8 @@ def read_heap(
     if follows_references:
         seeds = np.r_[classes, local_variables(reader, stacks).value, tracked_objects(reader, generations)]
         known = census.objects_in(blocks, np.flatnonzero(blocks.type >= 0))
-        more = discover(reader, types, known, seeds, Ranges.union([arenas.ranges, build.data, _images(process)]))
+        # Static objects lie in their modules, and take no room in any heap.
+        more = discover(reader, types, known, seeds, Ranges.union([arenas.ranges, build.data, process.module_ranges]))
     else:  # some libraries allocate buffers in their own way
         outside = (census.block_index(blocks, buffers.start) < 0) & (arenas.ranges.index(buffers.start) < 0)
         more = Allocations(buffers.start[outside], buffers.bytes[outside])
@@ -108,8 +109,3 @@ def _give(blocks: Blocks, owner: Array, block: Array) -> Array:
     won = claims[np.unique(block[claims], return_index=True)[1]]
     blocks.owner[block[won]] = owner[won]
     return won
-
-
-def _images(process: Process) -> Ranges:
-    """Static objects lie in their modules, and take no room in any heap."""
-    return Ranges.union(Ranges.span(module.base, module.size) for module in process.modules)

@@ -38,9 +38,8 @@ def library_claims(process: Process, allocations: Allocations, blocks: Blocks) -
 
 
 def _variables(process: Process) -> Ranges:
-    images = Ranges.union(Ranges.span(module.base, module.size) for module in process.modules)
     writable = process.footprint.regions[has_permission(process.regions, "w")]
-    return writable[np.argsort(writable.start)] & images & process.memory.stored
+    return writable[np.argsort(writable.start)] & process.module_ranges & process.memory.stored
 
 
 @hot_loop

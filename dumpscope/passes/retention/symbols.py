@@ -52,7 +52,7 @@ def _brief(name: str) -> str:
 class Symbols:
     def __init__(self, process: Process, binaries: Binaries) -> None:
         self.memory, self.binaries = process.memory, binaries
-        self.modules = Ranges.union(Ranges.span(module.base, module.size) for module in process.modules)
+        self.modules = process.module_ranges
         self._module_of_page, self._segments = cache(process.module_at), cache(self._loaded_segments)
 
     def globals_of(self, module: Module) -> Globals | None:
