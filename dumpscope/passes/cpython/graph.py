@@ -35,7 +35,8 @@ def build_graph(heap: Heap, modules: dict[str, int], stacks: list[Stack]) -> Obj
     node_of_block[:-1][blocks.type >= 0] = node_of
     size = np.zeros(np.count_nonzero(is_node) + 1, np.int64)  # and so does this one
     np.add.at(size, node_of_block[blocks.owner], blocks.size)
-    sharers = _known(node_of_block[heap.sharers[0]], node_of_block[heap.sharers[1]])
+    user, owner = (node_of_block[side] for side in heap.sharers)
+    sharers = _where(user, owner, (user >= 0) & (owner >= 0))
     del node_of_block
     edge_start, edge_target = _by_source([*_pairs(heap, objects, is_node, node_of), sharers], len(size) - 1)
 
@@ -128,7 +129,7 @@ def _pairs(heap: Heap, objects: Objects, is_node: Array, node_of: Array) -> list
     for _, target in sure:
         np.subtract.at(not_found, target, np.uint32(1))
     possible = in_parallel(partial(_edges, possible_references, heap, objects, node_of), steps)
-    return sure + [(source[not_found[target] != 0], target[not_found[target] != 0]) for source, target in possible]
+    return sure + [_where(source, target, not_found[target] != 0) for source, target in possible]
 
 
 def _reference_counts(heap: Heap, addresses: Array) -> Array:
@@ -136,8 +137,8 @@ def _reference_counts(heap: Heap, addresses: Array) -> Array:
     return np.concatenate([np.zeros(0, np.uint32), *parts])
 
 
-def _known(source: Array, target: Array) -> Pairs:
-    return source[(source >= 0) & (target >= 0)], target[(source >= 0) & (target >= 0)]
+def _where(source: Array, target: Array, kept: Array) -> Pairs:
+    return source[kept], target[kept]
 
 
 def _edges(
@@ -145,8 +146,9 @@ def _edges(
 ) -> Pairs:
     row, address = read(heap.reader, heap.types, objects.where(slice(first, first + OBJECTS_PER_STEP)))
     target = _rows_at(objects.address, address)
-    source, target = node_of[first + row[target >= 0]], node_of[target[target >= 0]]
-    return source[source != target], target[source != target]
+    row, target = _where(row, target, target >= 0)
+    source, target = node_of[first + row], node_of[target]
+    return _where(source, target, source != target)
 
 
 def _by_source(pairs: list[Pairs], nodes: int) -> tuple[Array, Array]:
