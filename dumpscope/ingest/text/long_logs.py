@@ -70,7 +70,7 @@ def marked_parts(data: Buffer, warnings: list[str]) -> str:
         spans.append((max(start, 0), min(end, len(data))))
     merged = Ranges.of(*zip(*spans, strict=True))
     parts = []
-    for start, end in zip(merged.start.tolist(), merged.end.tolist(), strict=True):
+    for start, end in merged:
         part = data[start:end]
         first = part.find(b"\n", 0, MAX_LINE) + 1 if start else 0
         last = part.rfind(b"\n", -MAX_LINE) + 1 if end < len(data) else 0

@@ -193,10 +193,9 @@ def _missing(chunks: Chunks, counters: Counters | None) -> list[str]:
             unwalked -= heap.end - heap.start - skipped
     if unwalked > 0:
         missing.append(f"{size(unwalked)} of the arenas' memory")
-    if counters and counters.mmapped_count > len(chunks.mapped.start):
-        missing.append(counted(counters.mmapped_count - len(chunks.mapped.start), "mmapped chunk"))
-    elif (
-        counters and counters.mmapped_bytes > (found := chunks.mapped.mappings).total and not counters.are_met_by(found)
-    ):
+    found = chunks.mapped.mappings
+    if counters and counters.mmapped_count > len(found):
+        missing.append(counted(counters.mmapped_count - len(found), "mmapped chunk"))
+    elif counters and counters.mmapped_bytes > found.total and not counters.are_met_by(found):
         missing.append(f"{size(counters.mmapped_bytes - found.total)} of the mmapped chunks")
     return missing

@@ -31,7 +31,7 @@ def holders_of(
     if tree.retained[0] < least:
         return []
     paths = Paths(graph, tree)
-    piles = list(PileFinder(graph, tree, paths, least).piles())
+    piles = list(PileFinder(paths, least).piles())
     if ignored is not None:
         piles = [pile for pile in piles if pile.shared_type is None and not ignored[pile.members[0]]]
     # Piles that a reader could not tell apart are one holder, with the path of the largest.

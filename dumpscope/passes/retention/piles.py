@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.model.graph import Nodes
 from dumpscope.model.parallel import rows_where
 from dumpscope.model.ranges import Array
-from dumpscope.passes.retention.dominators import DominatorTree
 from dumpscope.passes.retention.paths import Paths
 
 PASSES_ON = 0.8  # a node whose one child retains this share of it is only a way there
@@ -23,13 +21,13 @@ class Pile(NamedTuple):
 
 
 class PileFinder:
-    def __init__(self, graph: Nodes, tree: DominatorTree, paths: Paths, least: int) -> None:
-        self.graph, self.tree, self.paths, self.least = graph, tree, paths, least
+    def __init__(self, paths: Paths, least: int) -> None:
+        self.graph, self.tree, self.paths, self.least = paths.graph, paths.tree, paths, least
         self._forks = [0]  # nodes whose children are holders in their own right
         # A list makes millions of nodes large, but most of them directly follow their dominator. These do not.
         later = self._numbers_where(self._is_later)
-        self._later = later[np.argsort(tree.dominator[later], kind="stable")]
-        self._later_dominators = tree.dominator[self._later]
+        self._later = later[np.argsort(self.tree.dominator[later], kind="stable")]
+        self._later_dominators = self.tree.dominator[self._later]
 
     def _numbers_where(self, test: Callable[[slice], Array]) -> Array:
         numbers = rows_where(test, len(self.tree.node))
