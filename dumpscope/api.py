@@ -96,7 +96,7 @@ class OpenDump:
     def path(self, address: int | str) -> list[str]:
         """The steps from a root to the object. Empty where nothing reaches it."""
         paths, node = self._questions.nodes.paths, self._node(address)
-        return paths.spell(paths.to(node)) if paths.reach.strength[node] else []
+        return paths.spell(paths.to(node)) if paths.reach.number[node] else []
 
     def describe(self, address: int | str) -> dict[str, Any]:
         """The `region`, `block`, `object` and `holder` at any mapped address. Each is None where there is none."""

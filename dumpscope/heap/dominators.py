@@ -1,16 +1,27 @@
-"""Dominators and retained sizes, over arrays and without recursion.
+"""Dominators and retained sizes. A node's dominator always has a lower number than the node.
 
-The method is Lengauer and Tarjan's with path compression. A node's dominator always has a lower number than the node.
+A depth-first search misses the processor's cache at every step, so only what cheaper reasoning leaves is searched:
+
+1. A node with one referrer is dominated by it. That is most of a heap.
+2. Any other is lifted to the nearest ancestor that its referrers have in common. If no edge enters that ancestor's
+   subtree from outside, the ancestor is its dominator.
+3. The rest are in doubt. They, their referrers and the ways to both go to Lengauer and Tarjan's method.
 """
 
 from dataclasses import dataclass
 
-from dumpscope.heap.edges import Edges
-from dumpscope.heap.reach import Reach, Starts
-from dumpscope.heap.search import Found, Predecessors, number_nodes, zeros
+import numpy as np
+
+from dumpscope.heap import lengauer_tarjan
+from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
+from dumpscope.heap.reach import Links, Reach, Starts
+from dumpscope.support.columns import column, column_of
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.parallel import computed
+from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
+
+CLIMBS_PER_EDGE = 16  # on average. Without a bound, a list whose links all refer to one object would take n² steps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,72 +32,111 @@ class DominatorTree:
     retained: Array
 
 
-# The forest has a record for each number that is done. Its fields lie together, since each visit misses the cache.
-_ANCESTOR = 0  # the top of its compressed path
-_LEAST = 1  # the least semidominator on that path
-_BEST = 2  # the number that has it
-_FIELDS = 3
-
-
 def dominator_tree(edges: Edges, reach: Reach, starts: Starts, size: Array) -> DominatorTree:
     """Retained sizes have the type of `size`, which must be able to hold their sum."""
-    roots = starts.node[reach.strength[starts.node] == starts.strength]
-    number, node, found, predecessors = number_nodes(edges, reach, roots)
-    count = len(node)
-    _dominate.run(edges.steps, found, predecessors, zeros(_FIELDS * count), zeros(count), zeros(count))
-    retained = computed(lambda rows: size[node[rows]] if len(size) else node[rows], count, size.dtype)
+    roots = reach.number[starts.node[reach.strength(starts.node) == starts.strength]]
+    dominator, node = _dominators(reach.parent, reach.spare, roots[reach.parent[roots] > 0], edges.steps), reach.node
+    retained = computed(lambda rows: size.take(node[rows]) if len(size) else node[rows], len(node), size.dtype)
     retained[0] = 0  # which is no node, and all that an empty graph has
-    tree = DominatorTree(number, node, found.parent, retained)
-    _accumulate.run(edges.steps, tree.dominator, tree.retained)
-    return tree
+    _accumulate.run(edges.steps, dominator, retained)
+    return DominatorTree(reach.number, node, dominator, retained)
+
+
+def _dominators(parent: Array, spare: Links, late_roots: Array, steps: int) -> Array:
+    """`late_roots` are those that the search came to through another root."""
+    if not (len(spare.source) or len(late_roots)):
+        return parent
+    dominator = column_of([parent], len(parent), np.int32)
+    dominator[late_roots] = 0
+    count = 1 + max(int(numbers.max(initial=0)) for numbers in (*spare, late_roots))  # past that, all is a tree
+    is_entered = column(count, np.uint8)
+    if _lift.run(steps, spare, dominator, CLIMBS_PER_EDGE * len(spare.source)):
+        _mark_entered.run(steps, parent, column_of([dominator[:count]], count, np.int32), is_entered)
+    else:
+        is_entered[1:] = 1
+    if doubts := _in_doubt(parent, spare, dominator, is_entered, steps):
+        members, edges = doubts
+        above = lengauer_tarjan.dominators(edges, steps)
+        dominator[members] = computed(lambda rows: members[above[rows]], len(members), np.int32)
+    return dominator
+
+
+def _in_doubt(
+    parent: Array, spare: Links, dominator: Array, is_entered: Array, steps: int
+) -> tuple[Array, Edges] | None:
+    """The numbers of step 3, and a graph of their places in that list."""
+    most = len(spare.source) + len(is_entered)
+    pairs, place = Links(column(most, np.int32), column(most, np.int32)), column(len(is_entered), np.int32)
+    if not (kept := _keep_doubtful.run(steps, parent, spare, dominator, is_entered, pairs, place)):
+        return None
+    members = column(len(place), np.int32)
+    count, kept = _add_ancestors.run(steps, (parent, dominator), place, members, pairs, kept)
+    source, target = (side[:kept] for side in pairs)
+    return members[:count], by_source([(Pairs.of(source, target, Strength.EXACT), place)], count)
 
 
 @hot_loop
-def _evaluate(forest: Array, stack: Array, start: int, unlinked: int) -> int:
-    """Compresses the path up from `start`, as far as numbers above `unlinked` go. Gives the place of its record."""
-    depth, top = 0, start
-    while forest[_FIELDS * top + _ANCESTOR] > unlinked:
-        stack[depth] = top
-        depth += 1
-        top = forest[_FIELDS * top + _ANCESTOR]
-    above = _FIELDS * top
-    while depth:
-        depth -= 1
-        below = _FIELDS * stack[depth]
-        if forest[above + _LEAST] < forest[below + _LEAST]:
-            forest[below + _LEAST], forest[below + _BEST] = forest[above + _LEAST], forest[above + _BEST]
-        forest[below + _ANCESTOR] = forest[above + _ANCESTOR]
-        above = below
-    return above
+def _lift(spare: Links, dominator: Array, allowance: int) -> bool:
+    """Whether the allowance of steps was enough. Either way, a node's true dominator is at or above where it is put."""
+    sources, targets = spare
+    for edge in range(len(sources)):
+        if edge + 3 * AHEAD < len(sources):
+            prefetch(dominator, targets[edge + 3 * AHEAD])
+            prefetch(dominator, dominator[targets[edge + 2 * AHEAD]])
+            prefetch(dominator, dominator[dominator[targets[edge + AHEAD]]])
+        one, other = dominator[targets[edge]], sources[edge]
+        while one and one != other:
+            one, other = min(one, other), dominator[max(one, other)]
+            allowance -= 1
+        dominator[targets[edge]] = one
+        if allowance < 0:
+            return False
+    return True
 
 
 @hot_loop
-def _dominate(found: Found, lists: Predecessors, forest: Array, stack: Array, waiting: Array) -> None:
-    """Turns each parent into the dominator.
+def _mark_entered(parent: Array, highest: Array, is_entered: Array) -> None:
+    """`highest` begins as where each node was lifted to, and ends as the highest of those in its subtree."""
+    for number in range(len(highest) - 1, 0, -1):
+        above = parent[number]
+        if highest[number] < above:
+            is_entered[above] = 1
+            highest[above] = min(highest[above], highest[number])
 
-    A node whose semidominator is its parent is done. Any other waits, linked through its place in `parent`.
-    """
-    parent, semi, tangled = found
-    for current in range(len(parent) - 1, -1, -1):
-        if not tangled[current]:
-            continue
-        waiter = waiting[current]
-        while waiter:
-            following, record = parent[waiter], _evaluate(forest, stack, waiter, current)
-            parent[waiter] = forest[record + _BEST] if forest[record + _LEAST] < current else current
-            waiter = following
-        lowest, entry = semi[current] - 1 if semi[current] else parent[current], lists.first[current]
-        while entry and lowest:
-            lowest = min(lowest, forest[_evaluate(forest, stack, lists.source[entry], current) + _LEAST])
-            entry = lists.next[entry]
-        own = _FIELDS * current
-        forest[own + _ANCESTOR], forest[own + _LEAST], forest[own + _BEST] = parent[current], lowest, current
-        if lowest != parent[current]:
-            semi[current] = lowest + 1
-            parent[current], waiting[lowest] = waiting[lowest], current
-    for current in range(1, len(parent)):
-        if tangled[current] and semi[current] and parent[current] != semi[current] - 1:
-            parent[current] = parent[parent[current]]
+
+_ON_THE_WAY, _DOUBTED = 1, 2
+
+
+@hot_loop
+def _keep_doubtful(parent: Array, spare: Links, dominator: Array, is_entered: Array, kept: Links, mark: Array) -> int:
+    sources, targets = spare
+    count = 0
+    for edge in range(len(sources)):
+        if edge + AHEAD < len(sources):
+            prefetch(dominator, targets[edge + AHEAD])
+        source, target = sources[edge], targets[edge]
+        if is_entered[dominator[target]] and source != parent[target]:
+            kept.source[count], kept.target[count] = source, target
+            mark[source], mark[target] = mark[source] or _ON_THE_WAY, _DOUBTED
+            count += 1
+    return count
+
+
+@hot_loop
+def _add_ancestors(above: tuple[Array, Array], mark: Array, members: Array, kept: Links, edges: int) -> tuple[int, int]:
+    """Gives how many members and edges there are. Each mark becomes the member's place."""
+    parent, dominator = above
+    for number in range(len(mark) - 1, 0, -1):
+        if mark[number]:
+            source = parent[number] if mark[number] == _DOUBTED else dominator[number]
+            kept.source[edges], kept.target[edges], mark[source] = source, number, mark[source] or _ON_THE_WAY
+            edges += 1
+    count = 0
+    for number in range(len(mark)):
+        if mark[number]:
+            members[count], mark[number] = number, count
+            count += 1
+    return count, edges
 
 
 @hot_loop

@@ -3,7 +3,7 @@
 Four kinds of index appear in this package, each under one name:
 
     node    a block in use or an object, in address order. After those come the roots that have no address.
-    number  a node's place in the depth-first search, by which the dominator tree goes
+    number  a node's place in the breadth-first search, by which the dominator tree goes
     row     a line of some other table, such as a runtime's blocks
     place   a position in a short list, or among the words being scanned
 """

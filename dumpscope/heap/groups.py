@@ -9,6 +9,7 @@ from dumpscope.heap.graph import Graph
 from dumpscope.heap.naming import TypeKind
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import hot_loop
+from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 
 MAX_LEVELS = 9
@@ -55,6 +56,9 @@ def _assign(columns: tuple[Array, ...], count: int, group_of: Array, groups: Gro
     _, recent_key, recent_group, _ = known
     objects, total, example = groups.objects, groups.bytes, groups.example
     for number in range(1, len(node)):
+        if number + AHEAD < len(node):
+            prefetch(size, node[number + AHEAD])
+            prefetch(types, node[number + AHEAD])
         group = group_of[number] or group_of[dominator[number]]
         own, kind = size[node[number]], types[node[number]]
         if group and own:

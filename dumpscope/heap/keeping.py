@@ -46,7 +46,7 @@ class Keeping:
             of_types=lambda wanted: self._of_types(runtime, wanted & (counts > 0)),
             holds=partial(self._holds, runtime),
             retained=lambda rows: self.tree.retained[self.tree.number[node[rows]]],
-            is_exact=lambda rows: self.reach.strength[node[rows]] <= Strength.FIELD,
+            is_exact=lambda rows: self.reach.strength(node[rows]) <= Strength.FIELD,
             way=runtime.rows(way[self.graph.among(runtime, way)]),
             steps=steps,
             native_classes=classes,

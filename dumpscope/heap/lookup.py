@@ -8,8 +8,9 @@ import numpy as np
 from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.edges import Strength
 from dumpscope.support.compiled import compiles, hot_loop
+from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array, Ranges
-from dumpscope.support.searching import last_at_most
+from dumpscope.support.searching import last_at_most, last_near
 
 BLOCKS_PER_BUCKET = 32
 _POINTER, _INTERIOR = int(Strength.POINTER), int(Strength.INTERIOR)
@@ -83,6 +84,13 @@ def _fill(start: Array, buckets: _Buckets) -> None:
 
 
 @hot_loop
+def _likely_row(rows: Array, first: int, shift: int, offset: int) -> int:
+    """Of the block at this offset in an extent, if those in its bucket have one size."""
+    bucket, inside = first + (offset >> shift), offset & ((1 << shift) - 1)
+    return int(rows[bucket] + (inside * (rows[bucket + 1] - rows[bucket]) >> shift))
+
+
+@hot_loop
 def _find(words: Array, start: Array, size: Array, buckets: _Buckets, word: int, found: Pointers) -> int:
     places, targets, strength = found
     extent_start, extent_end, first, rows, shift = buckets
@@ -100,8 +108,12 @@ def _find(words: Array, start: Array, size: Array, buckets: _Buckets, word: int,
                 extent = last_at_most(extent_start, 0, len(extent_end), value)
             if value >= extent_end[extent]:
                 continue
-            bucket = first[extent] + ((value - extent_start[extent]) >> shift)
-            row = last_at_most(start, rows[bucket], rows[bucket + 1] - rows[bucket] + 1, value)
+            origin, ahead = extent_start[extent], words[places[min(candidate + AHEAD, candidates - 1)]]
+            if origin <= ahead < extent_end[extent]:  # where one pointer leads far away, later ones will too
+                row = _likely_row(rows, first[extent], shift, ahead - origin)
+                prefetch(start, row)
+                prefetch(size, row)
+            row = last_near(start, value, _likely_row(rows, first[extent], shift, value - origin))
             if not 0 <= value - start[row] < size[row]:
                 continue
         places[count], targets[count] = place, row

@@ -47,14 +47,14 @@ class Paths:
 
     def root(self, node: int) -> Root | None:
         """The root that the node is, unless a better name leads to it."""
-        if self.reach.referrer[node] != NO_REFERRER:
+        if self.reach.referrer(node) != NO_REFERRER:
             return None
-        return next(root for root in self.graph.roots_at[node] if root.strength == self.reach.strength[node])
+        return next(root for root in self.graph.roots_at[node] if root.strength == self.reach.strength(node))
 
     def step(self, node: int) -> Step | None:
         """The last step to a node, if that has a name."""
         if node not in self._steps:
-            referrer = int(self.reach.referrer[node])
+            referrer = int(self.reach.referrer(node))
             self._steps[node] = None if referrer == NO_REFERRER else self.graph.step(referrer, node)
         return self._steps[node]
 
@@ -62,7 +62,7 @@ class Paths:
         """A run of like steps, as along a list, is one step. A way through a collection's insides is no step."""
         way = self.way(node)
         hops = [
-            None if target is None else Hop(self.step(target), int(self.reach.referrer[target]), target)
+            None if target is None else Hop(self.step(target), int(self.reach.referrer(target)), target)
             for _, target in pairwise(way)
         ]
         folded: list[Hop | None] = []
@@ -145,20 +145,21 @@ class Paths:
     def way(self, node: int) -> list[int | None]:
         """The nodes from a root to this one. None stands for the middle of a long way."""
         last, first = np.zeros(2 * NODES_AT_EACH_END, np.int32), np.zeros(NODES_AT_EACH_END, np.int32)
-        length = _ends_of_path.run(self.graph.edges.steps, self.reach.referrer, node, last, first)
+        length = _ends_of_path.run(self.graph.edges.steps, self.reach.parent, int(self.reach.number[node]), last, first)
+        last, first = self.reach.node[last], self.reach.node[first]
         if length <= len(last):
             return last[:length][::-1].tolist()
         return [*np.roll(first, -length)[::-1].tolist(), None, *last[:NODES_AT_EACH_END][::-1].tolist()]
 
 
 @hot_loop
-def _ends_of_path(referrer: Array, node: int, last: Array, first: Array) -> int:
-    """Walks back to the root. `first` is a ring, which ends up with the nodes nearest to it."""
+def _ends_of_path(parent: Array, number: int, last: Array, first: Array) -> int:
+    """Walks back to the root. `first` is a ring, which ends up with the numbers nearest to it."""
     length = 0
-    while node != NO_REFERRER:
+    while number:
         if length < len(last):
-            last[length] = node
-        first[length % len(first)] = node
-        node = referrer[node]
+            last[length] = number
+        first[length % len(first)] = number
+        number = parent[number]
         length += 1
     return length

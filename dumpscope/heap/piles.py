@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +34,22 @@ class Pile(NamedTuple):
     wording: Wording | None = None  # from debug info
 
 
+class _Children(NamedTuple):
+    large: list[int]  # largest first
+    first: list[int]  # the first that it refers to, of any size, if there is one
+
+
 class PileFinder:
     def __init__(self, paths: Paths, tree: DominatorTree, least: int) -> None:
         self.graph, self.reach, self.paths, self.tree, self.least = paths.graph, paths.reach, paths, tree, least
-        # A list makes millions of nodes large, but most of them directly follow their dominator. These do not.
-        later = self._numbers_where(self._is_later)
-        self._later = later[np.argsort(tree.dominator[later], kind="stable")]
-        self._later_dominators = tree.dominator[self._later]
+        # A list makes millions of nodes large, but most are found through their dominator's edges. These are not.
+        apart = self._numbers_where(self._is_large_and_apart)
+        self._apart = apart[np.argsort(tree.dominator[apart], kind="stable")]
+        self._apart_dominators = tree.dominator[self._apart]
+        self._children = cache(self._find_children)
 
     def piles(self) -> list[Pile]:
-        piles = self._fork(self._large_children(0), 0)
+        piles = self._fork(self._children(0).large, 0)
         opened = [int(pile.members[0]) for pile in piles if self._is_only_common_ground(int(pile.members[0]))]
         piles = [pile for pile in piles if pile.members[0] not in opened]
         return [*piles, *self._leftovers(piles, opened)]
@@ -54,20 +61,20 @@ class PileFinder:
         if not is_module and self.graph.kind(node) != TypeKind.OWN_CLASS:
             return False
         children = self._numbers_where(lambda rows: tree.dominator[rows] == number)
-        shared = children[referrer[tree.node[children]] != node]
+        shared = children[referrer(tree.node[children]) != node]
         if not is_module:  # only the items of its attributes: a web of objects is best called by the instance's name
-            holding = referrer[tree.node[shared]]
+            holding = referrer(tree.node[shared])
             is_container = self.graph.type_kind[self.graph.type[holding]] == TypeKind.CONTAINER
-            shared = shared[(referrer[holding] == node) & is_container]
+            shared = shared[(referrer(holding) == node) & is_container]
         return 2 * int(tree.retained[shared].sum()) > int(tree.retained[number])
 
     def _numbers_where(self, test: Callable[[slice], Array]) -> Array:
         numbers = rows_where(test, len(self.tree.node))
         return numbers[numbers > 0]
 
-    def _is_later(self, rows: slice) -> Array:
-        before = np.arange(rows.start - 1, rows.stop - 1, dtype=np.int32)
-        return (self.tree.retained[rows] >= self.least) & (self.tree.dominator[rows] != before)
+    def _is_large_and_apart(self, rows: slice) -> Array:
+        dominator = self.tree.dominator[rows]
+        return (self.tree.retained[rows] >= self.least) & ((dominator != self.reach.parent[rows]) | (dominator == 0))
 
     def _node(self, number: int) -> int:
         return int(self.tree.node[number])
@@ -81,27 +88,23 @@ class PileFinder:
 
     def _stands_by_itself(self, number: int) -> bool:
         """An item that several containers hold must not pass for the one on its shortest path."""
-        referrer, root = self.reach.referrer[self._node(number)], self._root(number)
+        referrer, root = self.reach.referrer(self._node(number)), self._root(number)
         if root:
             return root.kind != RootKind.DEAD
         is_shared = self.tree.number[referrer] != self.tree.dominator[number]
         return not is_shared or self.paths.step(self._node(number)) is not None
 
-    def _first_child(self, number: int) -> list[int]:
-        return [number + 1] if number + 1 < len(self.tree.node) and self.tree.dominator[number + 1] == number else []
-
-    def _large_children(self, number: int) -> list[int]:
-        """Largest first."""
-        rows = slice(*np.searchsorted(self._later_dominators, np.array([number, number + 1], np.int32)))
-        children = [*self._first_child(number), *self._later[rows].tolist()]
-        retained = self.tree.retained
-        return sorted(
-            (child for child in children if retained[child] >= self.least), key=lambda child: -retained[child]
-        )
+    def _find_children(self, number: int) -> _Children:
+        tree, edges = self.tree, self.graph.edges
+        near = tree.number[edges.target[edges.of(self._node(number)) if number else slice(0)]]
+        near = near[tree.dominator[near] == number]
+        rows = slice(*np.searchsorted(self._apart_dominators, np.array([number, number + 1], np.int32)))
+        large = np.union1d(near[tree.retained[near] >= self.least], self._apart[rows])
+        return _Children(sorted(large.tolist(), key=lambda child: -tree.retained[child]), near[:1].tolist())
 
     def _descend(self, number: int, named: int, depth: int) -> list[Pile]:
         """`named` is the nearest node at or above this one that has a name, and so stands for it."""
-        node, root, children = self._node(number), self._root(number), self._large_children(number)
+        node, root, children = self._node(number), self._root(number), self._children(number).large
         is_list = bool(children) and self._repeats(number)
         here = [Pile(np.array([named]), is_list or self._can_grow(node))]
         if not children or depth == MAX_DEPTH or (root and root.kind in _KEPT_WHOLE):
@@ -175,8 +178,8 @@ class PileFinder:
     def _repeats(self, number: int) -> bool:
         """Whether a list or a tree starts here: a long way down, in steps that come again."""
         way = [number]
-        while len(way) <= LOOK_AHEAD and (children := self._large_children(way[-1]) or self._first_child(way[-1])):
-            way.append(children[0])
+        while len(way) <= LOOK_AHEAD and (below := self._children(way[-1])).large + below.first:
+            way.append([*below.large, *below.first][0])
         types, names = self.graph.type[self.tree.node[way]], [self._name(each) for each in way[1:]]
         is_like_its_child = types[0] == types[1] and names[0] is not None and names[0] in names[1:]
         if names[0] is None and not self.graph.is_native(self.tree.node[way[1:2]]):
@@ -192,7 +195,7 @@ class PileFinder:
             is_above[level] = True
         loose = self._numbers_where(lambda rows: is_above.take(tree.dominator[rows]) & ~is_above[rows])
         loose = loose[~np.isin(loose, tops) & (tree.retained[loose] > 0)]
-        referrer = self.reach.referrer[tree.node[loose]]
+        referrer = self.reach.referrer(tree.node[loose])
         is_root = referrer == NO_REFERRER
         shared = loose[~is_root & (tree.number[referrer] != tree.dominator[loose])]
         container = self._containers(shared)
@@ -210,7 +213,7 @@ class PileFinder:
         container, weight = np.full(len(shared), -1, np.int32), self.tree.retained[shared]
         rows, node, found = np.arange(len(shared)), self.tree.node[shared], np.zeros(0, np.int32)
         for _ in range(MAX_CLIMB):
-            node = self.reach.referrer[node]
+            node = self.reach.referrer(node)
             rows, node = rows[node != NO_REFERRER], node[node != NO_REFERRER]
             distinct, which = np.unique(node, return_inverse=True)
             found = np.union1d(found, distinct[np.bincount(which, weight[rows]) >= self.least])

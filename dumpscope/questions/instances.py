@@ -62,7 +62,7 @@ def _keepers(nodes: Nodes, some: Array, scale: float) -> list[Keeper]:
     by_name: dict[str, Keeper] = {}
     for chosen in np.argsort(-amounts, kind="stable")[:MAX_SPELLED].tolist():
         example = int(some[np.argmax(group == chosen)])
-        path = nodes.paths.to(example) if nodes.paths.reach.strength[example] else None
+        path = nodes.paths.to(example) if nodes.paths.reach.number[example] else None
         name = (nodes.paths.variable(path) or nodes.paths.name(path)) if path else UNREACHABLE
         keeper = by_name.setdefault(
             name, Keeper(name, 0, 0, nodes.paths.spell(path) if path else [], nodes.address(example))
@@ -75,10 +75,10 @@ def _keepers(nodes: Nodes, some: Array, scale: float) -> list[Keeper]:
 def _groups(nodes: Nodes, some: Array) -> Array:
     """Instances are alike if their paths have the same types and fields, back to one node where many of them meet."""
     graph, reach = nodes.graph, nodes.paths.reach
-    key, rows = np.zeros(len(some), np.int64), np.flatnonzero(reach.strength[some])
+    key, rows = np.zeros(len(some), np.int64), np.flatnonzero(reach.number[some])
     node = some[rows]
     for _ in range(MAX_CLIMB):
-        above = reach.referrer[node]
+        above = reach.referrer(node)
         is_root = above == NO_REFERRER
         key[rows[is_root]] = _mixed(key[rows[is_root]], node[is_root])
         rows, node, above = rows[~is_root], node[~is_root], above[~is_root]

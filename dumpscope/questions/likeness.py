@@ -34,11 +34,12 @@ def last_fields(paths: Paths, nodes: Array) -> Array:
     """A number for the field that leads to each node. It is 0 for an item of a container, and differs for each root."""
     graph, nodes = paths.graph, nodes.astype(np.int32, copy=False)
     has_fields = np.isin(graph.type_kind, (TypeKind.CLASS, TypeKind.OWN_CLASS, TypeKind.NAMESPACE))
-    columns = paths.reach.referrer, graph.type, has_fields, graph.edges.start, graph.edges.target
+    columns = graph.type, has_fields, graph.edges.start, graph.edges.target
 
     def find(rows: slice) -> Array:
         found = np.zeros(len(nodes[rows]), np.int64)
-        _last_fields.run(graph.edges.steps, columns, len(graph.blocks), nodes[rows], found)
+        referrers = paths.reach.referrer(nodes[rows])
+        _last_fields.run(graph.edges.steps, columns, len(graph.blocks), nodes[rows], referrers, found)
         return found
 
     return computed(find, len(nodes), np.int64)
@@ -53,10 +54,10 @@ def group_alike(paths: Paths, nodes: Array, retained: Array) -> tuple[Array, Gro
 
 
 @hot_loop
-def _last_fields(columns: tuple[Array, ...], blocks: int, nodes: Array, found: Array) -> None:
-    referrer, kind, has_fields, edge_start, edge_target = columns
+def _last_fields(columns: tuple[Array, ...], blocks: int, nodes: Array, referrers: Array, found: Array) -> None:
+    kind, has_fields, edge_start, edge_target = columns
     for row in range(len(nodes)):
-        source = referrer[nodes[row]]
+        source = referrers[row]
         if source == NO_REFERRER:
             found[row] = -1 - nodes[row]
         elif source < blocks and has_fields[kind[source]]:

@@ -75,7 +75,7 @@ class Nodes:
         edges = np.flatnonzero(self.graph.edges.target == node)
         sources = self.graph.edges.sources(edges)
         is_object = sources < len(self.graph.blocks)
-        is_dead = self.paths.reach.strength[sources] == 0
+        is_dead = self.paths.reach.number[sources] == 0
         return self._distinct(sources[is_object], (self.paths.reach.is_outdone[edges] | is_dead)[is_object])
 
     def _distinct(self, nodes: Array, is_outdone: Array) -> Neighbours:
@@ -140,7 +140,7 @@ class Nodes:
         return sides[0], sides[1]
 
     def path(self, node: int) -> list[PathStep]:
-        if not self.paths.reach.strength[node]:
+        if not self.paths.reach.number[node]:
             return []
         root, hops = self.paths.to(node)
         first = next((hop.source for hop in hops if hop), node)

@@ -40,4 +40,4 @@ def test_every_kind_of_reference_is_followed_and_named(workloads, version):
         found[13].pop()
     assert found == PATHS
     objects = np.flatnonzero((graph.size > 0) & (graph.type < graph.first_native_type))
-    assert np.count_nonzero(paths.reach.strength[objects]) > 0.99 * len(objects)
+    assert np.count_nonzero(paths.reach.number[objects]) > 0.99 * len(objects)

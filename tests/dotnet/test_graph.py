@@ -61,7 +61,7 @@ def test_strings_can_be_read(graph):
 
 def test_everything_that_the_workload_keeps_is_reached(graph, paths):
     """That includes a thread-static field, and the value of a `ConditionalWeakTable`."""
-    unreached = np.flatnonzero((paths.reach.strength == 0) | (paths.reach.strength == Strength.LAST))
+    unreached = np.flatnonzero(np.isin(paths.reach.strength(slice(None)), (0, Strength.LAST)))
     missed = set(map(graph.type_name, unreached.tolist()))
     assert nodes_of(graph, "Workload.PerThread") and nodes_of(graph, "Workload.Attachment")
     assert {name for name in missed if name.startswith("Workload.")} == set()

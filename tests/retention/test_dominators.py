@@ -60,14 +60,14 @@ def assert_matches_networkx(seed):
     best, graph = strongest_paths(edges + [(TOP, *root) for root in roots])
     size = np.arange(nodes) * 8 + 16
     reach, tree = analyzed(nodes, edges, roots, size)
-    assert reach.strength.tolist() == [best.get(node, 0) for node in range(nodes)]
+    assert reach.strength(slice(None)).tolist() == [best.get(node, 0) for node in range(nodes)]
     node = [TOP, *tree.node[1:].tolist()]
     expected = {below: above for below, above in nx.immediate_dominators(graph, TOP).items() if below != TOP}
     assert {node[number]: node[tree.dominator[number]] for number in range(1, len(node))} == expected
     distance = nx.single_source_shortest_path_length(graph, TOP)
     for each in expected:
-        assert graph.has_edge(reach.referrer[each], each)
-        assert len(strengths) > 1 or distance[each] == distance[reach.referrer[each]] + 1
+        assert graph.has_edge(int(reach.referrer(each)), each)
+        assert len(strengths) > 1 or distance[each] == distance[int(reach.referrer(each))] + 1
     for number in range(1, len(node), 23):  # retained is what becomes unreachable without the node
         kept = nx.descendants(nx.restricted_view(graph, [node[number]], []), TOP)
         assert tree.retained[number] == size[list(set(expected) - kept)].sum()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,20 @@ from dumpscope.process.dump import Process
 from dumpscope.report.holders import RootKind
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import hot_loop
-from dumpscope.support.ranges import Array
+from dumpscope.support.parallel import rows_where
+from dumpscope.support.ranges import Array, sorted_set
 
 MAX_VARIABLES = 30
 MOST = 0.8
+
+
+class _Marked(NamedTuple):
+    """The numbers at which a pile or a part begins, in order, from 0. Any other goes with the nearest one above it."""
+
+    number: Array
+    above: Array  # the row of the nearest that dominates it
+    pile: Array
+    part: Array
 
 
 def with_types(
@@ -64,13 +75,7 @@ def _variables(process: Process, symbols: Symbols, roots: list[Root]) -> Iterato
 def _divided(
     walk: Walk, root_of: dict[Part, Root], tree: DominatorTree, piles: list[Pile], least: int
 ) -> Iterator[Pile]:
-    graph, width = walk.ground.graph, len(walk.parts) + 1
-    part_of, pile_of = column(len(tree.node), np.int16), column(len(tree.node), np.int16)
-    for place, pile in enumerate(piles, 1):
-        pile_of[pile.members] = place
-    total, typed = np.zeros((2, len(piles) + 1, width), np.int64)
-    columns = tree.dominator, tree.node, graph.size, walk.ground.part_of, part_of, pile_of
-    _hand_down.run(graph.edges.steps, columns, width, total.reshape(-1), typed.reshape(-1))
+    marked, total, typed = _bytes_by_part(walk, tree, piles)
     member = np.array([0, *(member_of(part).number for part in walk.parts)], np.int16)
     undivided = [0, *(place for place, pile in enumerate(piles, 1) if pile.container is not None)]
     co_owner = dict(co_owned(walk, np.delete(total, undivided, 0).sum(0), least))
@@ -100,8 +105,12 @@ def _divided(
         elif len(large) == 1 and large[0] == largest and by_member[largest] >= MOST * whole:
             yield worded(pile.members, place, largest)
         else:
-            numbers = np.flatnonzero(pile_of == place)
-            own, above = member[part_of[numbers]], member[part_of[tree.dominator[numbers]]]
+            rows = np.flatnonzero(marked.pile == place)
+            numbers, own, above = (
+                marked.number[rows],
+                member[marked.part[rows]],
+                member[marked.part[marked.above[rows]]],
+            )
             is_top = ((own != above) | np.isin(numbers, pile.members)) & np.isin(own, large)
             yield from (worded(numbers[is_top & (own == each)], place, each) for each in large)
             rest = np.setdiff1d(pile.members, numbers[is_top])
@@ -114,16 +123,47 @@ def _is_owned_by_its_member(part: Part) -> bool:
     return all(each.is_sole_owner for each in takewhile(lambda each: each is not above, part.upwards()))
 
 
+def _bytes_by_part(walk: Walk, tree: DominatorTree, piles: list[Pile]) -> tuple[_Marked, Array, Array]:
+    """By pile and part: all the bytes, and those of the blocks that the walk itself came to."""
+    graph, part_of, width = walk.ground.graph, walk.ground.part_of, len(walk.parts) + 1
+    taken = tree.number[rows_where(lambda rows: (part_of[rows] > 0) & (part_of[rows] < width), len(part_of))]
+    numbers = sorted_set(np.concatenate([[0], taken, *(pile.members for pile in piles)], dtype=np.int32))
+    marked = _Marked(numbers, *(column(len(numbers), dtype) for dtype in (np.int32, np.int16, np.int16)))
+    for place, pile in enumerate(piles, 1):
+        marked.pile[np.searchsorted(numbers, pile.members.astype(np.int32))] = place
+    total, typed = np.zeros((2, len(piles) + 1, width), np.int64)
+    total[0, 0] = tree.retained[0]
+    _find_above.run(graph.edges.steps, tree.dominator, marked, column(len(tree.node), np.int32))
+    columns = tree.node, tree.retained, graph.size, part_of
+    _hand_down.run(graph.edges.steps, columns, marked, width, total.reshape(-1), typed.reshape(-1))
+    return marked, total, typed
+
+
 @hot_loop
-def _hand_down(columns: tuple[Array, ...], width: int, total: Array, typed: Array) -> None:
-    """Gives each number with no part or no pile its dominator's, and sums the sizes by pile and part."""
-    dominator, node, size, part_of_node, part_of, pile_of = columns
-    for number in range(1, len(node)):
-        pile = pile_of[number] = pile_of[number] or pile_of[dominator[number]]
-        part, own = part_of_node[node[number]], size[node[number]]
+def _find_above(dominator: Array, marked: _Marked, row_of: Array) -> None:
+    """`row_of` has one more than the answer for each number that was passed, so no step is climbed twice."""
+    row_of[0] = 1
+    for row in range(1, len(marked.number)):
+        passed = top = dominator[marked.number[row]]
+        while not row_of[top]:
+            top = dominator[top]
+        marked.above[row], row_of[marked.number[row]] = row_of[top] - 1, row + 1
+        while passed != top:
+            row_of[passed], passed = row_of[top], dominator[passed]
+
+
+@hot_loop
+def _hand_down(columns: tuple[Array, ...], marked: _Marked, width: int, total: Array, typed: Array) -> None:
+    """Gives each row with no part or no pile the one from above, and moves what it retains from that sum to its own."""
+    node, retained, size, part_of_node = columns
+    numbers, aboves, piles, parts = marked
+    for row in range(1, len(numbers)):
+        number, above = numbers[row], aboves[row]
+        pile, part = piles[row] or piles[above], part_of_node[node[number]]
         if 0 < part < width:
-            typed[pile * width + part] += own
+            typed[pile * width + part] += size[node[number]]
         else:
-            part = part_of[dominator[number]]
-        part_of[number] = part
-        total[pile * width + part] += own
+            part = parts[above]
+        piles[row], parts[row] = pile, part
+        total[piles[above] * width + parts[above]] -= retained[number]
+        total[pile * width + part] += retained[number]

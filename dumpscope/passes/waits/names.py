@@ -52,7 +52,7 @@ class LockNames:
             return None
         graph, paths = retention.graph, retention.paths
         node = int(graph.blocks.index(np.array([address]))[0])
-        if node < 0 or not paths.reach.strength[node]:
+        if node < 0 or not paths.reach.number[node]:
             return None
         path = paths.to(node)
         if graph.runtime_of(node):

@@ -183,18 +183,18 @@ def _beyond_variables(table: _Table, edges: Edges, roots: list[Root], counts_mor
     """Of what no variable leads to: whether C code holds each row, and the rows that are garbage."""
     named = np.concatenate([np.zeros(0, np.int32), *(root.targets for root in roots)])
     strength = np.repeat(np.array([Strength.EXACT, Strength.LAST], np.uint8), [len(named), len(counts_more)])
-    reached = find_reach(edges, Starts(np.r_[named, counts_more], strength, np.zeros_like(strength))).strength
+    reach = find_reach(edges, Starts(np.r_[named, counts_more], strength, np.zeros_like(strength)))
     is_held_natively = column(edges.nodes, bool)
-    is_held_natively[counts_more[reached[counts_more] > Strength.FIELD]] = True
+    is_held_natively[counts_more[reach.strength(counts_more) > Strength.FIELD]] = True
 
     def is_garbage(rows: slice) -> Array:
-        return (reached[rows] == 0) & (table.owner[rows] == np.arange(rows.start, rows.stop, dtype=np.int32))
+        return (reach.number[rows] == 0) & (table.owner[rows] == np.arange(rows.start, rows.stop, dtype=np.int32))
 
     garbage = rows_where(is_garbage, table.length).astype(np.int32)
     # Garbage that refers to something alive does not keep it.
     row, place = positions(edges.start[garbage + 1] - edges.start[garbage])
     outgoing = edges.start[garbage][row] + place
-    edges.strength[outgoing[reached[edges.target[outgoing]] > 0]] = Strength.LAST
+    edges.strength[outgoing[reach.number[edges.target[outgoing]] > 0]] = Strength.LAST
     return is_held_natively, garbage
 
 
@@ -205,5 +205,5 @@ def _tops_of_garbage(heap: Heap, kinds: Array, edges: Edges, garbage: Array) -> 
     if not len(tops):
         return garbage
     exact = np.full(len(tops), Strength.EXACT, np.uint8)
-    reached = find_reach(edges, Starts(tops, exact, np.zeros_like(exact))).strength[garbage]
+    reached = find_reach(edges, Starts(tops, exact, np.zeros_like(exact))).strength(garbage)
     return garbage[is_instance | (reached == 0) | (reached > Strength.ORPHAN)]
