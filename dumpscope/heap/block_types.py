@@ -1,5 +1,7 @@
 """A native block's type: its C++ class if it starts with a vtable pointer, else its shape or its size."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dumpscope.heap.blocks import Allocations
@@ -17,19 +19,21 @@ UNTYPED = SIZES + len(SHAPE_NAMES)
 MAX_VTABLES = 20_000
 
 
-def block_types(
-    blocks: Allocations, costs: Array, symbols: Symbols, shapes: Array | None
-) -> tuple[Array, list[str], Array]:
-    """Each block's type, padded to the length of `costs`. Then each type's name and kind."""
+class BlockTypes(NamedTuple):
+    type: Array  # by block. The others go by type.
+    names: list[str]
+    kinds: Array
+
+
+def block_types(blocks: Allocations, costs: Array, symbols: Symbols) -> BlockTypes:
+    """By class or by size, and padded to the length of `costs`."""
     names = [f"chunks of {size(8 * step)}" for step in range(EXACT_SIZES // 8 + 1)]
     names += [f"chunks of {size(1 << bits >> 1)} to {size(1 << bits)}" for bits in range(1, 64)]
     types: Array = np.zeros(len(costs), np.uint8)
     by_vtable, by_name = dict[int, int](), dict[str, int]()
 
     def look_at(rows: slice) -> tuple[slice, Array, tuple[Array, Array]]:
-        by_size = _by_size(costs[rows])
-        known = by_size if shapes is None else np.where(shapes[rows], shapes[rows] + (SIZES - 1), by_size)
-        return rows, known, _into_modules(symbols, blocks.start[rows])
+        return rows, _by_size(costs[rows]), _into_modules(symbols, blocks.start[rows])
 
     for rows, by_size, (candidates, first_words) in in_steps(look_at, len(blocks)):
         vtables, which = np.unique(first_words, return_inverse=True)
@@ -44,7 +48,12 @@ def block_types(
     kinds = np.repeat(
         np.array([TypeKind.SIZE, TypeKind.SHAPE, TypeKind.CLASS], np.uint8), [SIZES, len(SHAPE_NAMES), len(by_name)]
     )
-    return types, [*names, *SHAPE_NAMES, *by_name], kinds
+    return BlockTypes(types, [*names, *SHAPE_NAMES, *by_name], kinds)
+
+
+def add_shapes(types: Array, shapes: Array) -> None:
+    """A shape tells more than a size, and less than a class."""
+    np.copyto(types[: len(shapes)], shapes + (SIZES - 1), where=(shapes > 0) & (types[: len(shapes)] < SIZES))
 
 
 def _by_size(sizes: Array) -> Array:

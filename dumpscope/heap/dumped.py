@@ -10,6 +10,7 @@ from dumpscope.heap.edges import Edges, Strength
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.naming import Root
 from dumpscope.heap.objects import ObjectGraph, OverLimit
+from dumpscope.heap.reach import Starts, find_reach
 from dumpscope.process.dump import Process
 from dumpscope.process.memory import AddressSpace
 from dumpscope.report.holders import RootKind
@@ -40,8 +41,7 @@ def lone_graph(process: DumpedProcess, limit: int) -> Graph:
     roots = [*objects.roots, _cut_off(objects)] if process.lacks_roots else objects.roots
     roots = [root for root in roots if len(root.targets)]
     count, edges = len(objects.blocks), _with_groups(objects.edges, [root for root in roots if not root.is_its_target])
-    group_nodes = iter(range(count, edges.nodes))
-    root_node = np.array([root.targets[0] if root.is_its_target else next(group_nodes) for root in roots], np.int32)
+    starts = Starts.of(roots, count)
     sizes = objects.blocks.size
     node = computed(lambda rows: np.arange(rows.start, rows.stop), count, np.int32)
     return Graph(
@@ -55,7 +55,8 @@ def lone_graph(process: DumpedProcess, limit: int) -> Graph:
         len(objects.types.names),
         edges,
         roots,
-        root_node,
+        starts,
+        find_reach(edges, starts),
         [Placed(replace(objects, edges=edges, partial=process.lacks_roots), node, 0)],
     )
 

@@ -20,7 +20,7 @@ from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.edges import Edges
 from dumpscope.heap.naming import Root, Step, StepKind, TypeKind
 from dumpscope.heap.objects import ObjectGraph
-from dumpscope.heap.reach import Starts
+from dumpscope.heap.reach import Reach, Starts
 from dumpscope.process.memory import AddressSpace
 from dumpscope.support.ranges import Array
 from dumpscope.support.text import KIB
@@ -55,19 +55,15 @@ class Graph:
     first_native_type: int
     edges: Edges
     roots: list[Root]
-    root_node: Array
+    starts: Starts  # by root
+    reach: Reach
     runtimes: list[Placed]
-
-    @cached_property
-    def starts(self) -> Starts:
-        strength = np.array([root.strength for root in self.roots], np.uint8)
-        return Starts(self.root_node, strength, np.array([root.delay for root in self.roots], np.uint8))
 
     @cached_property
     def roots_at(self) -> dict[int, list[Root]]:
         """By node, the best name first."""
         found = defaultdict(list)
-        for node, root in sorted(zip(self.root_node.tolist(), self.roots, strict=True), key=lambda at: at[1].delay):
+        for node, root in sorted(zip(self.starts.node.tolist(), self.roots, strict=True), key=lambda at: at[1].delay):
             found[node].append(root)
         return found
 

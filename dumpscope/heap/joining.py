@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.heap.block_types import block_types
+from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
@@ -16,6 +16,7 @@ from dumpscope.heap.lookup import Pointers
 from dumpscope.heap.naming import Root, TypeKind
 from dumpscope.heap.native_names import Symbols
 from dumpscope.heap.objects import ObjectGraph
+from dumpscope.heap.reach import Starts, find_reach
 from dumpscope.heap.roots import find_roots
 from dumpscope.heap.scan import Scanner, Targets
 from dumpscope.heap.shapes import block_shapes
@@ -24,7 +25,7 @@ from dumpscope.process.dump import Process
 from dumpscope.report.holders import RootKind
 from dumpscope.support.columns import column, column_of
 from dumpscope.support.compiled import hot_loop
-from dumpscope.support.parallel import computed, in_steps, rows_where
+from dumpscope.support.parallel import computed, in_steps, rows_where, side_by_side
 from dumpscope.support.ranges import Array, Ranges, row_at, sorted_set
 
 UNHELD = "references that nothing holds"
@@ -72,10 +73,16 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         del references
     else:
         edges = scanner.between(nodes.blocks, extent - heaps.unused, of_groups)
-    group_nodes = iter(range(len(nodes.blocks), edges.nodes))
-    root_node = np.array([root.targets[0] if root.is_its_target else next(group_nodes) for root in roots], np.int32)
-    size = _sizes(nodes, heaps, edges.nodes)
-    types, names, kinds, first_native = _types(nodes, size, symbols, _shapes(process, heaps, nodes, edges, roots))
+    starts = Starts.of(roots, len(nodes.blocks))
+    # One core sizes and names the blocks while the other follows their edges.
+    (size, native_types), (reach, shapes) = side_by_side(
+        edges.steps,
+        lambda: _sizes_and_types(nodes, heaps, edges.nodes, symbols),
+        lambda: (find_reach(edges, starts), _shapes(process, heaps, nodes, edges, roots)),
+    )
+    if shapes is not None:
+        add_shapes(native_types.type, shapes)
+    types, names, kinds, first_native = _all_types(nodes, native_types, edges.nodes)
     return Graph(
         process.memory,
         nodes.blocks,
@@ -87,7 +94,8 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         first_native,
         edges,
         roots,
-        root_node,
+        starts,
+        reach,
         [each._replace(objects=replace(each.objects, edges=_NO_EDGES)) for each in nodes.runtimes],
     )
 
@@ -242,17 +250,24 @@ def _shapes(process: Process, heaps: AllHeaps, nodes: _Nodes, edges: Edges, root
     return block_shapes(process.memory, heaps, blocks, edges, nodes.native, words)
 
 
-def _types(nodes: _Nodes, size: Array, symbols: Symbols, shapes: Array | None) -> tuple[Array, list[str], Array, int]:
+def _sizes_and_types(nodes: _Nodes, heaps: AllHeaps, count: int, symbols: Symbols) -> tuple[Array, BlockTypes]:
+    """The types are those of the native blocks."""
+    size = _sizes(nodes, heaps, count)
     if nodes.native is None:
-        return *block_types(nodes.blocks, size, symbols, shapes), 0
+        return size, block_types(nodes.blocks, size, symbols)
+    return size, block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
+
+
+def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, list[str], Array, int]:
+    if nodes.native is None:
+        return *native, 0
     names = [name for each in nodes.runtimes for name in each.objects.types.names]
-    native, native_names, native_kinds = block_types(nodes.blocks[nodes.native], size[nodes.native], symbols, shapes)
     assert nodes.type is not None
-    types = column_of([nodes.type], len(size), np.int32)
+    types = column_of([nodes.type], count, np.int32)
     types[len(nodes.type) :] = len(names)
-    types[nodes.native] = len(names) + native.astype(np.int32)
-    kinds = np.concatenate([*(each.objects.types.kind for each in nodes.runtimes), native_kinds])
-    return types, names + native_names, kinds, len(names)
+    types[nodes.native] = len(names) + native.type.astype(np.int32)
+    kinds = np.concatenate([*(each.objects.types.kind for each in nodes.runtimes), native.kinds])
+    return types, names + native.names, kinds, len(names)
 
 
 def _sizes(nodes: _Nodes, heaps: AllHeaps, count: int) -> Array:

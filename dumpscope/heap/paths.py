@@ -7,7 +7,7 @@ import numpy as np
 
 from dumpscope.heap.graph import Graph
 from dumpscope.heap.naming import Root, Step, StepKind, TypeKind
-from dumpscope.heap.reach import NO_REFERRER, Reach
+from dumpscope.heap.reach import NO_REFERRER
 from dumpscope.report.holders import RootKind
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.ranges import Array
@@ -41,15 +41,16 @@ class _Expression(NamedTuple):
 
 
 class Paths:
-    def __init__(self, graph: Graph, reach: Reach) -> None:
-        self.graph, self.reach = graph, reach
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.reach = graph, graph.reach
         self._steps: dict[int, Step | None] = {}
 
     def root(self, node: int) -> Root | None:
         """The root that the node is, unless a better name leads to it."""
-        if self.reach.referrer(node) != NO_REFERRER:
+        if self.reach.parent[self.reach.number[node]]:
             return None
-        return next(root for root in self.graph.roots_at[node] if root.strength == self.reach.strength(node))
+        strength = int(self.reach.strength(node))
+        return next(root for root in self.graph.roots_at[node] if root.strength == strength)
 
     def step(self, node: int) -> Step | None:
         """The last step to a node, if that has a name."""

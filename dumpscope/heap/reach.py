@@ -3,11 +3,13 @@
 It numbers the nodes as it comes to them, so stronger paths have lower numbers. Number 0 stands for all the roots.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.heap.edges import Edges, Strength
+from dumpscope.heap.naming import Root
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.parallel import rows_where
@@ -24,6 +26,14 @@ class Starts(NamedTuple):
     node: Array
     strength: Array
     delay: Array
+
+    @staticmethod
+    def of(roots: list[Root], first_group: int) -> "Starts":
+        """The roots that are nodes of their own have those from `first_group` on."""
+        groups = itertools.count(first_group)
+        node = np.array([root.targets[0] if root.is_its_target else next(groups) for root in roots], np.int32)
+        strength = np.array([root.strength for root in roots], np.uint8)
+        return Starts(node, strength, np.array([root.delay for root in roots], np.uint8))
 
 
 class Links(NamedTuple):
@@ -43,7 +53,7 @@ class Reach(NamedTuple):
 
     def strength(self, nodes: Array | slice | int) -> Array:
         """Of the strongest path to each, or 0 where it has none."""
-        return np.asarray(np.searchsorted(self.first_number, self.number[nodes], "right"))
+        return self.first_number.searchsorted(self.number[nodes], "right")
 
     def referrer(self, nodes: Array | int) -> Array:
         """The node before each on its path, or NO_REFERRER."""

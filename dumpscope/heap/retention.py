@@ -11,7 +11,6 @@ from dumpscope.heap.graph import Graph
 from dumpscope.heap.holders import Holders, find_holders
 from dumpscope.heap.leaks import group_leaks
 from dumpscope.heap.paths import Paths
-from dumpscope.heap.reach import find_reach
 from dumpscope.heap.residency import NodeBytes, absent_bytes
 from dumpscope.heap.roots import roots_are_complete
 from dumpscope.options import Options
@@ -33,11 +32,11 @@ class Retention:
 
     @cached_property
     def paths(self) -> Paths:
-        return Paths(self.graph, find_reach(self.graph.edges, self.graph.starts))
+        return Paths(self.graph)
 
     @cached_property
     def tree(self) -> DominatorTree:
-        return dominator_tree(self.graph.edges, self.paths.reach, self.graph.starts, self.graph.size)
+        return dominator_tree(self.graph.edges, self.graph.reach, self.graph.starts, self.graph.size)
 
     @cached_property
     def holders(self) -> Holders:
@@ -57,7 +56,7 @@ class Retention:
     @cached_property
     def unreached_objects(self) -> Tally | None:
         """Of a heap dump."""
-        sizes = self.graph.size[self.paths.reach.unreached()]
+        sizes = self.graph.size[self.graph.reach.unreached()]
         lacks_roots = any(each.objects.partial for each in self.graph.runtimes)
         return None if lacks_roots else Tally(int(np.count_nonzero(sizes)), int(sizes.sum()))
 
@@ -73,7 +72,7 @@ class Retention:
         ]
         if any(partial) or not roots_are_complete(self.process):
             return None
-        nodes = self.paths.reach.unreached()
+        nodes = self.graph.reach.unreached()
         nodes = nodes[self.graph.is_native(nodes) & (nodes < len(self.graph.blocks))]
         runtimes_own = Ranges.union(each.objects.extent for each in self.graph.runtimes)
         return nodes[runtimes_own.index(self.graph.blocks.start[nodes]) < 0]

@@ -39,7 +39,7 @@ class Scanner:
         self._spend(0)
         stored = memory.stored
         self._steps = max(len(targets.blocks), stored.total // BYTES_PER_STEP)
-        self._lookup = Lookup(targets.blocks, extent, memory.word_size, self._steps)
+        self._lookup = Lookup(targets.blocks, memory.word_size, self._steps)
         self._readable = Ranges.of(stored.start, stored.end + SMALL_HOLE) & memory.captured
 
     def among(self, words: Array, address: int = 0) -> Pointers:
@@ -55,7 +55,7 @@ class Scanner:
 
     def pairs_in(self, ranges: Ranges, convert: Callable[[Pointers], Pairs]) -> PairList:
         """`convert` gets the pointers a window at a time."""
-        found = PairList(0)
+        found = PairList(self._steps)
         for pairs in self._by_window(lambda *window: convert(self._pointers(*window)), ranges):
             self._spend(len(pairs.target))
             found.add(pairs)

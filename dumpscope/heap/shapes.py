@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.heap.blocks import AllHeaps, Allocations
+from dumpscope.heap.directory import Directory, directory_of, locate
 from dumpscope.heap.edges import Edges
 from dumpscope.process.memory import AddressSpace, WordSpace, word_index
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.ranges import Array
-from dumpscope.support.searching import last_at_most, last_near
+from dumpscope.support.searching import last_at_most
 
 SHAPE_NAMES = (
     "std::vector buffer",
@@ -32,7 +33,6 @@ LEAST_LOAD, MOST_LOAD = 0x3D000000, 0x42000000  # as floats, 1/32 and 32
 PAGE = 4096
 CACHE_LINE = 64
 WALKS_PER_BLOCK = 4  # bounds the work on lookalikes
-NEAR, STEPS_LEFT = range(2)
 
 
 class _Heap(NamedTuple):
@@ -41,7 +41,8 @@ class _Heap(NamedTuple):
     size: Array
     shape: Array
     queue: Array
-    counters: Array
+    directory: Directory
+    steps_left: Array  # one number
     bounds: Array  # zero, and where the allocators' heaps begin and end
     heap_after: Array  # by bound: the heap's number, or -1
 
@@ -54,14 +55,22 @@ def block_shapes(
     `sources` gives each block's node, where that is not its row. `roots` are the addresses of pointers outside blocks.
     """
     count = len(blocks)
-    shape, counters = np.zeros(count, np.uint8), np.array([0, WALKS_PER_BLOCK * count], np.int64)
+    shape, steps_left = np.zeros(count, np.uint8), np.array([WALKS_PER_BLOCK * count], np.int64)
     if count:
         degree = np.diff(edges.start)
         has_pointers = (degree[:count] if sources is None else degree[sources]) > 0
         bounds = np.unique(np.concatenate([[0], *(np.r_[each.extent.start, each.extent.end] for each in heaps.heaps)]))
-        queue = np.empty(count, np.int32)
+        queue, directory = np.empty(count, np.int32), directory_of(blocks.start, edges.steps)
         heap = _Heap(
-            memory.word_space, blocks.start, blocks.size, shape, queue, counters, bounds, heaps.heap_of(bounds)
+            memory.word_space,
+            blocks.start,
+            blocks.size,
+            shape,
+            queue,
+            directory,
+            steps_left,
+            bounds,
+            heaps.heap_of(bounds),
         )
         _recognize_all.run(edges.steps, heap, has_pointers.view(np.uint8), roots)
     return shape
@@ -77,26 +86,12 @@ def _recognize_all(heap: _Heap, has_pointers: Array, roots: Array) -> None:
             if index > 0:
                 _recognize(heap, address, index, room)
                 break
-    most = len(start)  # no count or capacity is above this
-    for row in range(len(start)):
-        most = max(most, size[row])
-    near = 0
     for row in range(len(start)):
         count = size[row] >> space.shift
         first = word_index(space, start[row], count) if has_pointers[row] else -1
         for place in range(count - 2 if first > 0 else 0):
-            index, room = first + place, count - place
-            pointer, third = words[index], words[index + 2]
-            if not lowest <= pointer <= highest:
-                continue
-            if third > most and not (room > 3 and 0 < words[index + 3] <= most):
-                # With no count among them, the words can only be a vector. This dismisses an array of pointers quickly.
-                if not pointer <= words[index + 1] <= third:
-                    continue
-                near = last_near(start, pointer, near)
-                if third - pointer > size[near]:
-                    continue
-            _recognize(heap, start[row] + (place << space.shift), index, room)
+            if lowest <= words[first + place] <= highest:
+                _recognize(heap, start[row] + (place << space.shift), first + place, count - place)
 
 
 @hot_loop
@@ -129,7 +124,7 @@ def _recognize(heap: _Heap, address: int, index: int, room: int) -> None:
 @hot_loop
 def _block_at(heap: _Heap, address: int) -> int:
     """The block that begins there and has no shape yet, or -1."""
-    row = heap.counters[NEAR] = last_near(heap.start, address, heap.counters[NEAR])
+    row = locate(heap.directory, heap.start, address)
     return row if heap.start[row] == address and not heap.shape[row] else -1
 
 
@@ -170,7 +165,7 @@ def _is_list_header(heap: _Heap, address: int, first: int, last: int) -> bool:
 @hot_loop
 def _mark_nodes(heap: _Heap, first: int, low: int, high: int, count: int, end: int, kind: int) -> bool:
     """Follows the links in words `low` to `high` of each node, up to `end`. They count only if they are `count`."""
-    space, start, shape, queue, counters = heap.space, heap.start, heap.shape, heap.queue, heap.counters
+    space, start, shape, queue, steps_left = heap.space, heap.start, heap.shape, heap.queue, heap.steps_left
     queue[0] = _block_at(heap, first)
     done, found, is_sound = 0, 1, queue[0] >= 0
     while is_sound and done < found:
@@ -178,10 +173,10 @@ def _mark_nodes(heap: _Heap, first: int, low: int, high: int, count: int, end: i
             target = _word(space, start[queue[done]] + (link << space.shift))
             if target != end and is_sound:
                 row = _block_at(heap, target)
-                is_sound = row >= 0 and found < count and counters[STEPS_LEFT] > 0
+                is_sound = row >= 0 and found < count and steps_left[0] > 0
                 if is_sound:
                     queue[found], found = row, found + 1
-                    counters[STEPS_LEFT] -= 1
+                    steps_left[0] -= 1
         done += 1
     if not is_sound or found != count:
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import mmap
 import struct
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import hot_loop, is_compiling
 from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, signed
 from dumpscope.support.searching import last_at_most
 from dumpscope.support.text import MIB
@@ -44,6 +45,16 @@ def word_index(space: WordSpace, address: int, count: int) -> int:
     if count < 0 or count > (space.end[row] - address) >> space.shift:
         return -1
     return space.first_word[row] + ((address - space.start[row]) >> space.shift)
+
+
+@hot_loop
+def _translate(pieces: tuple[Array, Array, Array], addresses: Array, size: int, found: Array) -> None:
+    (start, end, offset), row = pieces, 0
+    for place in range(len(addresses)):
+        address = addresses[place]
+        if not start[row] <= address < end[row]:
+            row = last_at_most(start, 0, len(start), address)
+        found[place] = offset[row] + address - start[row] if start[row] <= address <= end[row] - size else -1
 
 
 class AddressSpace:
@@ -158,9 +169,13 @@ class AddressSpace:
             offset, available = self._locate(lowest)
             if int(addresses.max()) - lowest + size <= available:
                 return addresses + (offset - lowest)
-        row = self.captured.index(addresses)
         if not self:
-            return row
+            return np.full(addresses.shape, -1)
+        if addresses.size > MANY_ADDRESSES and is_compiling():
+            found, pieces = np.empty(addresses.size, np.int64), (self.captured.start, self.captured.end, self.offset)
+            _translate.run(sys.maxsize, pieces, np.ascontiguousarray(addresses).reshape(-1), size, found)
+            return found.reshape(addresses.shape)
+        row = self.captured.index(addresses)
         whole = (row >= 0) & (self.captured.end[row] - addresses >= size)
         return np.where(whole, self.offset[row] + (addresses - self.captured.start[row]), -1)
 

@@ -31,7 +31,7 @@ class Nodes:
         self.kin: dict[str, set[str]] = {}  # the types whose blocks hold a type that has none of its own
         if walk := retention.holders.typed:
             self.graph = declared = declared_graph(self.graph, walk)
-            self.paths, self.kin = Paths(declared, self.paths.reach), declared.kin
+            self.paths, self.kin = Paths(declared), declared.kin
         self.with_contents = retention.options.include_contents
 
     def at(self, address: int) -> int | None:

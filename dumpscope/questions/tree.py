@@ -80,7 +80,7 @@ class Tree:
         can_link = ~np.isin(graph.type_kind, (TypeKind.CONTAINER, TypeKind.PLAIN, TypeKind.NAMESPACE))
         is_part = graph.type_kind == TypeKind.PART  # a hash table's chain has no first that matters
         columns = self.tree.node, graph.type, can_link, is_part, self.tree.dominator, self.tree.retained
-        _flatten.run(graph.edges.steps, columns, len(graph.blocks), shape)
+        _flatten.run(graph.edges.steps, columns, len(graph.blocks), shape, np.zeros(len(shape.retained), np.uint8))
         return shape
 
     def _shape(self, start: Start) -> _Shape:
@@ -138,10 +138,9 @@ def _at(values: Array, rows: Array) -> Array:
 
 
 @hot_loop
-def _flatten(columns: tuple[Array, ...], blocks: int, shape: _Shape) -> None:
+def _flatten(columns: tuple[Array, ...], blocks: int, shape: _Shape, is_link: Array) -> None:
     node, kind, can_link, is_part, dominator, retained = columns
     new_dominator, new_retained = shape
-    is_link = np.zeros(len(node), np.uint8)
     for number in range(1, len(node)):
         above = dominator[number]
         if above and max(node[number], node[above]) < blocks and kind[node[number]] == kind[node[above]]:

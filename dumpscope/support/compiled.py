@@ -27,7 +27,7 @@ CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes th
 
 
 class HotLoop:
-    """Decorates a function that only does arithmetic on integers and indexes one-dimensional arrays.
+    """Decorates a function that only does arithmetic on integers and indexes one-dimensional arrays. It makes none.
 
     Start it with `run`. It may call other hot loops by their bare names. Interpreted, it sees each array as a
     memoryview, whose items are Python integers. Compiled, nothing checks its indexes: it must check them itself.
@@ -70,7 +70,9 @@ class HotLoop:
         # The cache's files are named after this. numba itself looks only at the loop's own file, and it fails on an
         # earlier release's cache if that names a class now gone.
         function.__qualname__ += f"_{self._fingerprint}"
-        return _numba().njit(cache=True, nogil=True)(function)
+        # Without `_nrt=False`, each call between loops counts references to every array that it passes, atomically:
+        # https://github.com/numba/numba/issues/2350
+        return _numba().njit(cache=True, nogil=True, _nrt=False)(function)
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -101,6 +103,11 @@ hot_loop = HotLoop
 def compiles(steps: int) -> bool:
     threshold = COMPILE_ABOVE_STEPS // 10 if "numba" in sys.modules else COMPILE_ABOVE_STEPS
     return steps > threshold and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _numba() is not None
+
+
+def is_compiling() -> bool:
+    """For work that numpy does well enough, and that is worth a loop only once numba's start-up has been paid for."""
+    return "numba" in sys.modules and compiles(COMPILE_ABOVE_STEPS)
 
 
 @cache

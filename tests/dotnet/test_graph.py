@@ -31,7 +31,7 @@ def nodes_of(graph, name):
 
 
 def root(graph, name):
-    (node,) = (node for node, each in zip(graph.root_node.tolist(), graph.roots, strict=True) if str(each) == name)
+    (node,) = (node for node, each in zip(graph.starts.node.tolist(), graph.roots, strict=True) if str(each) == name)
     return node
 
 

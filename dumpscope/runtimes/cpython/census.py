@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.heap.blocks import Allocations, narrowest
+from dumpscope.heap.directory import Directory
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
 from dumpscope.runtimes.cpython.loops import Blocks, Spans, StorageRules, TypeRules
@@ -65,9 +66,9 @@ def take_census(reader: Reader, types: Types, arenas: Arenas, allocations: Alloc
     return Census(Blocks(*(each[:found] for each in blocks)), instances, broken)
 
 
-def assign_storage(reader: Reader, types: Types, blocks: Blocks) -> None:
+def assign_storage(reader: Reader, types: Types, blocks: Blocks, directory: Directory) -> None:
     steps = STEPS_PER_BLOCK * len(blocks.start)
-    loops.assign_storage.run(steps, reader.memory.word_space, _storage_rules(reader, types), blocks)
+    loops.assign_storage.run(steps, reader.memory.word_space, _storage_rules(reader, types), blocks, directory)
 
 
 def block_index(blocks: Blocks, addresses: Array) -> Array:
@@ -80,11 +81,11 @@ def objects_in(blocks: Blocks, rows: Array) -> Objects:
     return Objects(blocks.start[rows] + header, blocks.type[rows], blocks.size[rows].astype(np.int64) - header)
 
 
-def object_rows(blocks: Blocks, addresses: Array) -> Array:
+def object_rows(blocks: Blocks, directory: Directory, addresses: Array) -> Array:
     """The block of the object at each address, or -1."""
     if compiles(steps := STEPS_PER_BLOCK * len(blocks.start)):
         rows = np.empty(len(addresses), np.int32)
-        loops.find_objects.run(steps, blocks, np.ascontiguousarray(addresses), rows)
+        loops.find_objects.run(steps, blocks, directory, np.ascontiguousarray(addresses), rows)
         return rows
     rows = block_index(blocks, addresses).astype(np.int32)
     return np.where((blocks.type[rows] >= 0) & (blocks.start[rows] + blocks.header[rows] == addresses), rows, -1)
@@ -100,7 +101,10 @@ def blocks_of_types(blocks: Blocks, wanted: Array) -> Array:
 def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:
     pools = arenas.pools
     # Where mmap is not to be had, arenas come from malloc.
-    rows = np.flatnonzero(arenas.ranges.overlap(allocations.start, allocations.start + allocations.size) == 0)
+    holds_an_arena = np.zeros(len(allocations) + 1, bool)  # the last row takes those that no block holds
+    holds_an_arena[allocations.index(arenas.ranges.start)] = True
+    rows = arenas.ranges.rows_outside(allocations.start)
+    rows = rows[~holds_an_arena[rows]]
     ones = np.ones(len(rows), np.int64)
     single = (allocations.start[rows], allocations.size[rows], ones, 0 * ones, ones)
     first_free = reader.gather(pools.start + FIRST_FREE_BLOCK)

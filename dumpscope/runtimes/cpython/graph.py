@@ -23,7 +23,7 @@ from dumpscope.report.holders import RootKind
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
 from dumpscope.runtimes.cpython import roots as find
-from dumpscope.runtimes.cpython.census import FULLY_KNOWN, blocks_of_types, object_rows, objects_in, varies_in_size
+from dumpscope.runtimes.cpython.census import FULLY_KNOWN, blocks_of_types, objects_in, varies_in_size
 from dumpscope.runtimes.cpython.frames import Stack, local_variables
 from dumpscope.runtimes.cpython.handles import extension_fields, large_integers
 from dumpscope.runtimes.cpython.heap import Heap
@@ -57,7 +57,7 @@ class _Table:
 
     def rows(self, addresses: Array) -> Array:
         """The row of the object that the one at each address is, or is part of; else -1."""
-        found = object_rows(self.blocks, addresses)
+        found = self.heap.object_rows(addresses)
         return np.where(found >= 0, self.owner[found], -1)
 
     def read(self, read: Read, wanted: Array, keep: Callable[[Array, Array], Result]) -> Iterator[Result]:
@@ -73,7 +73,7 @@ class _Table:
 
     def pairs(self, read: Read, wanted: Array) -> Iterator[Pairs]:
         def between_objects(source: Array, address: Array) -> Pairs:
-            pairs = Pairs.of(source, object_rows(self.blocks, address))
+            pairs = Pairs.of(source, self.heap.object_rows(address))
             return pairs.where(pairs.target >= 0)
 
         return self.read(read, wanted, between_objects)
@@ -151,7 +151,7 @@ def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edg
     classes = _to_classes(table)
     np.subtract.at(missing, classes.target, np.int32(1))
     if reader.layout.minor >= 11:  # before that, frames are objects and their variables are found as any fields are
-        held = object_rows(blocks, in_variables)
+        held = table.heap.object_rows(in_variables)
         np.subtract.at(missing, held[held >= 0], np.int32(1))
     sure = len(found.pairs.source)
     for pairs in table.pairs(possible_references, has_fields(reader, table.types)):
@@ -174,7 +174,7 @@ def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edg
 
 def _to_classes(table: _Table) -> Pairs:
     """An instance keeps its class. That matters only for classes made on the fly, which have few instances each."""
-    target = object_rows(table.blocks, table.types.address)
+    target = table.heap.object_rows(table.types.address)
     source = blocks_of_types(table.blocks, (target >= 0) & (table.heap.instances <= _FEW_INSTANCES))
     return Pairs.of(source, target[table.blocks.type[source]], Strength.POINTER)
 

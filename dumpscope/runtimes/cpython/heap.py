@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from dumpscope.heap.blocks import Allocations
+from dumpscope.heap.directory import Directory, directory_of
 from dumpscope.process.dump import Process
 from dumpscope.runtimes.cpython import census
 from dumpscope.runtimes.cpython import layout as at
@@ -32,6 +33,7 @@ class Heap:
     reader: Reader
     types: Types
     blocks: Blocks
+    directory: Directory
     instances: Array  # by type
     buffers: Buffers  # one for each block that holds an array's data. Here `row` is the owner's block
     buffer_block: Array
@@ -39,6 +41,9 @@ class Heap:
     generations: list[Generation]
     broken_pools: int
     follows_references: bool  # malloc's blocks were unknown, so large objects were found through references
+
+    def object_rows(self, addresses: Array) -> Array:
+        return census.object_rows(self.blocks, self.directory, addresses)
 
     def type_names(self, pointers: Array) -> list[str | None]:
         block = census.block_index(self.blocks, np.asarray(pointers, np.int64))
@@ -87,7 +92,8 @@ def read_heap(
     owns = _give(blocks, buffers.row, block)
     linked = linked_storage(reader, types, census.objects_in(blocks, rows))
     _give(blocks, rows[linked.row], census.block_index(blocks, linked.value))
-    census.assign_storage(reader, types, blocks)
+    directory = directory_of(blocks.start, census.STEPS_PER_BLOCK * len(blocks.start))
+    census.assign_storage(reader, types, blocks, directory)
     owns = owns[blocks.owner[block[owns]] == buffers.row[owns]]  # a tensor yields to a bytearray that it wraps
     shares = np.flatnonzero((block >= 0) & (blocks.owner[block] != buffers.row) & (blocks.owner[block] >= 0))
     sharers = (buffers.row[shares], blocks.owner[block[shares]])
@@ -96,6 +102,7 @@ def read_heap(
         reader,
         types,
         blocks,
+        directory,
         instances,
         buffers.where(owns),
         block[owns],

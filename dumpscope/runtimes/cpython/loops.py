@@ -2,17 +2,16 @@
 
 from typing import NamedTuple
 
+from dumpscope.heap.directory import Directory, locate
 from dumpscope.process.memory import WordSpace, word_index
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.ranges import Array
-from dumpscope.support.searching import last_near
 
 NO_OBJECT = -1
 _DEBUG_PADDING = int.from_bytes(b"\xfd" * 7, "little", signed=True)  # what the debug allocator puts before a block
 _DEBUG_PREFIX, _DEBUG_OVERHEAD = 16, 24
 _LOWEST_POINTER = 1 << 22
 _COMPACT_ASCII = 0x60
-_FAR = 16  # rows
 
 
 class Spans(NamedTuple):
@@ -131,10 +130,10 @@ def identify_blocks(
 
 
 @hot_loop
-def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks) -> None:
+def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, directory: Directory) -> None:
     """Gives each object the blocks that it points to and that are not objects themselves."""
     words, start, kinds, owner = space.words, blocks.start, blocks.type, blocks.owner
-    piece_start, piece_end, piece_word, near = 0, 0, 0, 0
+    piece_start, piece_end, piece_word = 0, 0, 0
     compact_ascii = _COMPACT_ASCII << rules.state_shift
     for block in range(len(start)):
         kind = kinds[block]
@@ -157,10 +156,9 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks) -> Non
             pointer = words[word + (offset >> 3)]
             if pointer < start[0] or (pointer & 7 and not certain):
                 continue
-            target = last_near(start, pointer, near)
+            target = locate(directory, start, pointer)
             if target == block or pointer - start[target] >= blocks.size[target]:
                 continue
-            near = target
             if certain:
                 if kinds[target] == NO_OBJECT or (kinds[target] >= 0 and pointer == start[target]):
                     kinds[target], owner[target] = NO_OBJECT, block
@@ -169,16 +167,12 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks) -> Non
 
 
 @hot_loop
-def find_objects(blocks: Blocks, addresses: Array, rows: Array) -> None:
+def find_objects(blocks: Blocks, directory: Directory, addresses: Array, rows: Array) -> None:
     start, _, header, kinds, _, _ = blocks
-    near, other = 0, 0  # an object's fields mostly lead, in turn, to the same few pools as its neighbour's do
     for place in range(len(addresses)):
         address, rows[place] = addresses[place], -1
         if start[0] <= address <= start[-1] + header[-1]:
-            if abs(start[other] - address) < abs(start[near] - address):
-                near, other = other, near
-            row = last_near(start, address, near)
-            near, other = row, near if abs(row - near) > _FAR else other
+            row = locate(directory, start, address)
             if kinds[row] >= 0 and start[row] + header[row] == address:
                 rows[place] = row
 

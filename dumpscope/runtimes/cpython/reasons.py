@@ -11,7 +11,7 @@ from dumpscope.report.holders import Reason, ReasonKind
 from dumpscope.report.stacks import PythonFrame
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.buffers import small_views
-from dumpscope.runtimes.cpython.census import object_rows, objects_in
+from dumpscope.runtimes.cpython.census import objects_in
 from dumpscope.runtimes.cpython.dataframes import describe_dataframe
 from dumpscope.runtimes.cpython.frames import Describer, Stack, kept_frames, local_variables
 from dumpscope.runtimes.cpython.heap import Heap
@@ -58,7 +58,7 @@ class Reasons:
             return
         places = Counter[tuple[str | None, str | None, int | None]]()
         for stack in self.stacks:
-            rows = object_rows(self.heap.blocks, local_variables(self.reader, [stack]).value)
+            rows = self.heap.object_rows(local_variables(self.reader, [stack]).value)
             if kept.holds(rows[rows >= 0]).any():
                 places[self._own_place([frame.described for frame in stack.frames])] += 1
         yield from _most_common(ReasonKind.THREADS, places)
