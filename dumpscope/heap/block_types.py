@@ -80,6 +80,6 @@ def _gap_around(modules: Ranges, address: int) -> tuple[int, int]:
 def _first_words(memory: AddressSpace, starts: Array) -> Array:
     span = int(starts[-1] - starts[0]) + memory.word_size
     words = memory.words(int(starts[0]), span)
-    if words.nbytes < span:
+    if words.nbytes < span or not words.flags.aligned:  # `take` would copy all of an unaligned array
         return memory.gather(starts)
-    return words[(starts - starts[0]) >> memory.word_size.bit_length() - 1].astype(np.int64, copy=False)
+    return words.take((starts - starts[0]) >> memory.word_size.bit_length() - 1).astype(np.int64, copy=False)

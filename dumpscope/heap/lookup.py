@@ -67,13 +67,13 @@ def _find(words: Array, start: Array, size: Array, directory: Directory, word: i
         value = words[place]
         row = min(row + 1, len(start) - 1)  # arrays and lists mostly point to blocks in the order of their making
         if not 0 <= value - start[row] < size[row]:
+            row = locate(directory, start, value)
+            if value - start[row] >= size[row]:
+                continue
             # Where one pointer leads far away, later ones will too.
             ahead = likely_row(directory, words[places[min(candidate + AHEAD, candidates - 1)]])
             prefetch(start, ahead)
             prefetch(size, ahead)
-            row = locate(directory, start, value)
-            if value - start[row] >= size[row]:
-                continue
         places[count], targets[count] = place, row
         strength[count] = _POINTER if value - start[row] <= word else _INTERIOR
         count += 1

@@ -48,13 +48,15 @@ def word_index(space: WordSpace, address: int, count: int) -> int:
 
 
 @hot_loop
-def _translate(pieces: tuple[Array, Array, Array], addresses: Array, size: int, found: Array) -> None:
+def _read_words(at_every_byte: Array, pieces: tuple[Array, Array, Array], addresses: Array) -> None:
+    """Turns each address into the 8 bytes there, or zero."""
     (start, end, offset), row = pieces, 0
     for place in range(len(addresses)):
         address = addresses[place]
         if not start[row] <= address < end[row]:
             row = last_at_most(start, 0, len(start), address)
-        found[place] = offset[row] + address - start[row] if start[row] <= address <= end[row] - size else -1
+        is_captured = start[row] <= address <= end[row] - 8
+        addresses[place] = at_every_byte[offset[row] + address - start[row]] if is_captured else 0
 
 
 class AddressSpace:
@@ -155,10 +157,17 @@ class AddressSpace:
     def gather(self, addresses: Array, dtype: DTypeLike | None = None) -> Array:
         """One value (by default a word) from each address, as int64. Zero where it is not captured."""
         item = self.word_dtype if dtype is None else np.dtype(dtype).newbyteorder(self.byte_order)
-        offsets = self.offsets(addresses, item.itemsize)
-        if len(self.data) < item.itemsize:
-            return np.zeros(offsets.shape, np.int64)
+        if not self or len(self.data) < item.itemsize:
+            return np.zeros(np.shape(addresses), np.int64)
         at_every_byte: Array = np.ndarray(len(self.data) - item.itemsize + 1, item, self.data, strides=(1,))
+        if np.size(addresses) > MANY_ADDRESSES and item == np.int64 and is_compiling():
+            found, pieces = (
+                np.array(addresses, np.int64, order="C"),
+                (self.captured.start, self.captured.end, self.offset),
+            )
+            _read_words.run(sys.maxsize, at_every_byte, pieces, found.reshape(-1))
+            return found
+        offsets = self.offsets(addresses, item.itemsize)
         return np.where(offsets >= 0, at_every_byte[offsets].astype(np.int64, copy=False), 0)
 
     def offsets(self, addresses: Array, size: int = 1) -> Array:
@@ -169,13 +178,9 @@ class AddressSpace:
             offset, available = self._locate(lowest)
             if int(addresses.max()) - lowest + size <= available:
                 return addresses + (offset - lowest)
-        if not self:
-            return np.full(addresses.shape, -1)
-        if addresses.size > MANY_ADDRESSES and is_compiling():
-            found, pieces = np.empty(addresses.size, np.int64), (self.captured.start, self.captured.end, self.offset)
-            _translate.run(sys.maxsize, pieces, np.ascontiguousarray(addresses).reshape(-1), size, found)
-            return found.reshape(addresses.shape)
         row = self.captured.index(addresses)
+        if not self:
+            return row
         whole = (row >= 0) & (self.captured.end[row] - addresses >= size)
         return np.where(whole, self.offset[row] + (addresses - self.captured.start[row]), -1)
 

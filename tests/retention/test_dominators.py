@@ -2,7 +2,9 @@ import random
 
 import networkx as nx
 import numpy as np
+import pytest
 
+from dumpscope.heap import dominators
 from dumpscope.heap.dominators import dominator_tree
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.reach import Starts, find_reach
@@ -89,6 +91,26 @@ def test_the_compiled_loops_agree_too(monkeypatch):
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
     for seed in range(400, 600):
         assert_matches_networkx(seed)
+
+
+@pytest.mark.parametrize("allowance", [0, 1])
+def test_they_are_right_where_lifting_runs_out_of_steps(monkeypatch, allowance):
+    monkeypatch.setattr(dominators, "CLIMBS_PER_EDGE", allowance)
+    for seed in range(600, 750):
+        assert_matches_networkx(seed)
+
+
+def test_a_long_list_whose_links_all_refer_to_one_object_is_ordinary_input():
+    """Each of those edges would climb the whole list. The list's last link also has a second way to it."""
+    links, top, shared = 1_000_000, 0, 1
+    link = np.arange(2, 2 + links)
+    source, target = (
+        np.r_[top, top, link[:-1], link, shared],
+        np.r_[shared, 2, link[1:], np.full(links, shared), link[-1]],
+    )
+    edges = np.c_[source, target, np.full(len(source), Strength.EXACT)]
+    _, tree = analyzed(links + 2, edges, [(top, Strength.EXACT)], np.ones(links + 2, np.int64))
+    assert tree.retained[tree.number[[top, shared, link[0], link[-1]]]].tolist() == [links + 2, 1, links - 1, 1]
 
 
 def test_a_long_doubly_linked_list_is_ordinary_input():
