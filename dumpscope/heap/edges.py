@@ -27,11 +27,12 @@ class Strength(IntEnum):
     POINTER = 3  # a block's word that points to the start of a block, or to an object that C code must be holding
     ORPHAN = 4  # an object that exists, though nothing alive refers to it
     GLOBAL = 5  # a native variable
-    INTERIOR = 6  # a word that points into the middle of a block, as most stale words do
-    MAPPING = 7  # memory that belongs to no module, stack or walked heap
-    STACK = 8  # stacks, registers and constants, where many words only look like live pointers
-    DATA = 9  # a word among a string's or an array's contents
-    LAST = 10  # keeps only what nothing else does
+    UNWALKED = 6  # a word of a heap that is not walked, such as Java's, that points to the start of a block
+    INTERIOR = 7  # a word that points into the middle of a block, as most stale words do
+    MAPPING = 8  # memory that belongs to no module, stack or walked heap
+    STACK = 9  # stacks, registers and constants, where many words only look like live pointers
+    DATA = 10  # a word among a string's or an array's contents
+    LAST = 11  # keeps only what nothing else does
 
 
 class Edges(NamedTuple):

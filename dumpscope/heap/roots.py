@@ -94,13 +94,17 @@ def _root(kind: RootKind, strength: Strength, pointers: Pointers, name: str) -> 
 
 
 def _mappings(process: Process, pointers: Pointers) -> Iterator[Root]:
-    """A root for each heap that has a name and is not walked, and one for the rest."""
+    """Roots for each heap that has a name and is not walked, and one for the rest."""
     regions = process.regions
     is_named = (regions["kind"] == Kind.HEAP) & regions["owner"].notna() & (regions["path"] != "[heap]")
     codes, owners = pd.factorize(regions["owner"].where(is_named))
     owner = codes[process.user_regions.index(pointers.address)]
-    for code, name in enumerate([OTHER_MAPPINGS, *owners], -1):
-        yield _root(RootKind.MAPPING, Strength.MAPPING, pointers.where(owner == code), name)
+    is_inner = pointers.strength == Strength.INTERIOR
+    yield _root(RootKind.MAPPING, Strength.MAPPING, pointers.where(owner < 0), OTHER_MAPPINGS)
+    for code, name in enumerate(owners):
+        # A large buffer is hit by stray numbers from anywhere, but only its owner knows where it starts.
+        yield _root(RootKind.MAPPING, Strength.UNWALKED, pointers.where((owner == code) & ~is_inner), name)
+        yield _root(RootKind.MAPPING, Strength.MAPPING, pointers.where((owner == code) & is_inner), name)
 
 
 def _vacant_stacks(process: Process, stacks: list[ThreadStack]) -> Ranges:

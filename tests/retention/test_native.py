@@ -51,6 +51,12 @@ def test_a_heap_that_is_no_tree_is_one_holder(workloads):
     assert [holder["retained_bytes"] for holder in process["holders"]] == [run.truth["live"]["chunk_bytes"]]
 
 
+def test_a_stray_number_does_not_take_a_buffer_from_the_heap_that_has_its_address(workloads):
+    run = workloads.capture(workloads.build("glibc_corners.c"), "unwalked-heap")
+    largest = only_process(run.kernel)["holders"][0]
+    assert (largest["name"], largest["retained_bytes"] >> 20) == ("Go heap", 8)
+
+
 def as_if_large(monkeypatch):
     """Compiled loops, threads, and every seam between steps, on a small heap."""
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)

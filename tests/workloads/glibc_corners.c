@@ -17,6 +17,7 @@
  *   slack           160 MB of small blocks, of which a quarter were freed
  *   ended-threads   only the stacks of four ended threads point to 8 MiB each
  *   in-a-file       only a shared file mapping points to 20 MB
+ *   unwalked-heap   memory placed as Go's heap has the address of 8 MiB, and a global's block has a number inside them
  *   sieve           ten million small blocks, every other one freed
  */
 #define _GNU_SOURCE
@@ -148,6 +149,9 @@ int main(int argc, char **argv)
         int file = open("table", O_RDWR | O_CREAT, 0600);
         void **table = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, file, ftruncate(file, MIB));
         for (int i = 0; i < 20000; i++) table[i] = take(1000);
+    } else if (IS("unwalked-heap")) {
+        char **heap = mmap((void *)(0xC0ul << 32), 64 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        *(char **)(kept[0] = take(64)) = (heap[0] = take(8 * MIB)) + MIB;
     } else if (IS("sieve")) free_one_in(2, kept[0] = chain(malloc, 10000000, 130));
     else if (IS("slack")) free_one_in(4, kept[0] = chain(malloc, 160000, 1000));
     else return 2;
