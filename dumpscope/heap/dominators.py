@@ -17,7 +17,7 @@ from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.reach import Links, Reach, Starts
 from dumpscope.support.columns import column, column_of
 from dumpscope.support.compiled import hot_loop
-from dumpscope.support.parallel import computed
+from dumpscope.support.parallel import gathered
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 
@@ -36,7 +36,7 @@ def dominator_tree(edges: Edges, reach: Reach, starts: Starts, size: Array) -> D
     """Retained sizes have the type of `size`, which must be able to hold their sum."""
     roots = reach.number[starts.node[reach.strength(starts.node) == starts.strength]]
     dominator, node = _dominators(reach.parent, reach.spare, roots[reach.parent[roots] > 0], edges.steps), reach.node
-    retained = computed(lambda rows: size.take(node[rows]) if len(size) else node[rows], len(node), size.dtype)
+    retained = gathered(size, node) if len(size) else np.zeros(1, size.dtype)
     retained[0] = 0  # which is no node, and all that an empty graph has
     _accumulate.run(edges.steps, dominator, retained)
     return DominatorTree(reach.number, node, dominator, retained)
@@ -57,7 +57,7 @@ def _dominators(parent: Array, spare: Links, late_roots: Array, steps: int) -> A
     if doubts := _in_doubt(parent, spare, dominator, is_entered, steps):
         members, edges = doubts
         above = lengauer_tarjan.dominators(edges, steps)
-        dominator[members] = computed(lambda rows: members[above[rows]], len(members), np.int32)
+        dominator[members] = gathered(members, above)
     return dominator
 
 

@@ -75,10 +75,10 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         edges = scanner.between(nodes.blocks, extent - heaps.unused, of_groups)
     starts = Starts.of(roots, len(nodes.blocks))
     # One core sizes and names the blocks while the other follows their edges.
-    (size, native_types), (reach, shapes) = side_by_side(
+    (size, native_types), (shapes, reach) = side_by_side(
         edges.steps,
         lambda: _sizes_and_types(nodes, heaps, edges.nodes, symbols),
-        lambda: (find_reach(edges, starts), _shapes(process, heaps, nodes, edges, roots)),
+        lambda: (_shapes(process, heaps, nodes, edges, roots), find_reach(edges, starts)),
     )
     if shapes is not None:
         add_shapes(native_types.type, shapes)

@@ -1,6 +1,7 @@
 """The place of native blocks in the ledger, by what keeps them, so that the ledger and the holders tell one story."""
 
 import numpy as np
+import pandas as pd
 
 from dumpscope.heap.blocks import AllHeaps
 from dumpscope.heap.holders import Holders
@@ -25,7 +26,7 @@ def keeper_claims(paths: Paths, holders: Holders, heaps: AllHeaps) -> Claims:
     nodes = rows_where(lambda rows: graph.type[rows] >= graph.first_native_type, len(graph.blocks))
     runtimes_own = Ranges.union(each.objects.extent for each in graph.runtimes) - heaps.extent
     nodes = nodes[runtimes_own.index(graph.blocks.start[nodes]) < 0]
-    origin, which = np.unique(origins(paths.reach, nodes), return_inverse=True)
+    which, origin = pd.factorize(origins(paths.reach, nodes), sort=True)
     by_root = [_path(paths.root(node) if node >= 0 else None) for node in origin.tolist()]
     by_holder = [(OBJECTS, Label(each.name, each.variable or each.name)) for each in holders.listed]
     place = holders.places(nodes)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dumpscope.heap.dominators import DominatorTree
 from dumpscope.heap.naming import Root, StepKind, TypeKind
@@ -215,7 +216,7 @@ class PileFinder:
         for _ in range(MAX_CLIMB):
             node = self.reach.referrer(node)
             rows, node = rows[node != NO_REFERRER], node[node != NO_REFERRER]
-            distinct, which = np.unique(node, return_inverse=True)
+            which, distinct = pd.factorize(node)
             found = np.union1d(found, distinct[np.bincount(which, weight[rows]) >= self.least])
             arrived = np.isin(node, found)
             container[rows[arrived]] = node[arrived]

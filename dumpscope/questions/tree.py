@@ -11,7 +11,7 @@ from dumpscope.questions.nodes import Nodes
 from dumpscope.report.answers import Branch, Level
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.errors import DumpscopeError
-from dumpscope.support.parallel import computed
+from dumpscope.support.parallel import gathered
 from dumpscope.support.ranges import Array
 
 MAX_BRANCHES = 40
@@ -104,10 +104,10 @@ class Tree:
         return self._fold(numbers, shape.retained)
 
     def _fold(self, children: Array, worth: Array) -> _Fold:
-        retained = _at(worth, children)
+        retained = gathered(worth, children)
         if not retained.all():
             children, retained = children[retained > 0], retained[retained > 0]
-        slot, groups = group_alike(self.nodes.paths, _at(self.tree.node, children), retained)
+        slot, groups = group_alike(self.nodes.paths, gathered(self.tree.node, children), retained)
         used = np.flatnonzero(groups.members[1:]) + 1
         merged: dict[tuple[str | None, str | None], tuple[Branch, list[int]]] = {}
         for chosen in used[np.argsort(-groups.retained[used], kind="stable")[:MAX_BRANCHES]].tolist():
@@ -123,7 +123,7 @@ class Tree:
         other_count, other_retained = (
             int(column[row_of_slot < 0].sum()) for column in (groups.members, groups.retained)
         )
-        return _Fold([branch for branch, _ in rows], _at(row_of_slot, slot), children, other_count, other_retained)
+        return _Fold([branch for branch, _ in rows], gathered(row_of_slot, slot), children, other_count, other_retained)
 
     def _branch(self, node: int) -> Branch:
         root, step = self.nodes.paths.root(node), self.nodes.paths.step(node)
@@ -131,10 +131,6 @@ class Tree:
         if node >= len(self.graph.blocks):
             return Branch(via, None, 0, 0, None, False)
         return Branch(via, self.graph.type_name(node), 0, 0, self.nodes.address(node), False)
-
-
-def _at(values: Array, rows: Array) -> Array:
-    return computed(lambda part: values.take(rows[part]), len(rows), values.dtype)
 
 
 @hot_loop

@@ -73,5 +73,10 @@ def computed(work: Callable[[slice], Array], length: int, dtype: DTypeLike) -> A
     return whole
 
 
+def gathered(values: Array, rows: Array) -> Array:
+    """As `values[rows]`, on every core."""
+    return computed(lambda part: values.take(rows[part]), len(rows), values.dtype)
+
+
 def _finished(item: Future[Result] | Result) -> Result:
     return item.result() if isinstance(item, Future) else item

@@ -5,7 +5,7 @@ import numpy as np
 from dumpscope.ingest.hprof.classes import Classes, Field
 from dumpscope.ingest.hprof.records import CLASS, INSTANCE, OBJECT_ARRAY, VALUE_ARRAY, Records
 from dumpscope.support.columns import Growing
-from dumpscope.support.parallel import computed, in_steps, rows_where
+from dumpscope.support.parallel import computed, gathered, in_steps, rows_where
 from dumpscope.support.ranges import Array, row_at
 
 MAX_TEXT_LENGTH = 1000
@@ -25,8 +25,8 @@ class Objects:
         unsorted = found.values
         ids = computed(lambda rows: records.ids(unsorted[rows] + 1), len(unsorted), np.int64)
         order = np.argsort(ids, kind="stable")  # quick, since they come in long runs
-        self.id = computed(lambda rows: ids[order[rows]], len(order), np.int64)
-        self.item = computed(lambda rows: unsorted[order[rows]], len(order), np.int64)
+        self.id = gathered(ids, order)
+        self.item = gathered(unsorted, order)
         self.type = computed(self._types, len(order), np.int32)
         self.data_length = np.zeros(len(self.classes.all), np.int64)  # by type: the most that an instance has
         for rows in in_steps(lambda rows: rows.start + np.flatnonzero(self.tags(rows) == INSTANCE), len(order)):
