@@ -28,7 +28,7 @@ class Directory(NamedTuple):
 
 
 def directory_of(start: Array, steps: int) -> Directory:
-    """Of blocks that start at these sorted addresses."""
+    """Of blocks that start at these sorted addresses, none of them negative."""
     start = start if len(start) else np.zeros(1, np.int64)
     last = rows_where(lambda rows: start[1:][rows] - start[rows] > WIDE_GAP, len(start) - 1)
     lowest, highest = start[np.r_[0, last + 1]], start[np.r_[last, -1]]
@@ -52,7 +52,7 @@ def _fill(start: Array, directory: Directory) -> None:
 
 @hot_loop
 def likely_row(directory: Directory, address: int) -> int:
-    """About that of the block at an address, if those in its bucket have one size."""
+    """Guesses the row of the block at an address, as if all those in its bucket had one size."""
     lowest, highest, first, rows, shift = directory
     stretch = last_at_most(lowest, 0, len(lowest), address)
     offset = min(max(address, lowest[stretch]), highest[stretch]) - lowest[stretch]

@@ -3,8 +3,8 @@
 A depth-first search misses the processor's cache at every step, so only what cheaper reasoning leaves is searched:
 
 1. A node with one referrer is dominated by it. That is most of a heap.
-2. Any other is lifted to the nearest ancestor that its referrers have in common. If no edge enters that ancestor's
-   subtree from outside, the ancestor is its dominator.
+2. Starting from the breadth-first tree, any other node is lifted to the nearest ancestor that its referrers have in
+   common. If no edge enters that ancestor's breadth-first subtree from outside, the ancestor is its dominator.
 3. The rest are in doubt. They, their referrers and the ways to both go to Lengauer and Tarjan's method.
 """
 
@@ -22,6 +22,7 @@ from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 
 CLIMBS_PER_EDGE = 16  # on average. Without a bound, a list whose links all refer to one object would take n² steps.
+_ON_THE_WAY, _DOUBTED = 1, 2  # marks for step 3: a node that only leads to one in doubt, and one in doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ def _dominators(parent: Array, spare: Links, late_roots: Array, steps: int) -> A
     dominator[late_roots] = 0
     count = 1 + max(int(numbers.max(initial=0)) for numbers in (*spare, late_roots))  # past that, all is a tree
     is_entered = column(count, np.uint8)
-    if _lift.run(steps, spare, dominator, CLIMBS_PER_EDGE * len(spare.source)):
+    if _lift.run(steps, spare, dominator, CLIMBS_PER_EDGE):
         _mark_entered.run(steps, parent, column_of([dominator[:count]], count, np.int32), is_entered)
     else:
         is_entered[1:] = 1
@@ -66,20 +67,22 @@ def _in_doubt(
 ) -> tuple[Array, Edges] | None:
     """The numbers of step 3, and a graph of their places in that list."""
     most = len(spare.source) + len(is_entered)
-    pairs, place = Links(column(most, np.int32), column(most, np.int32)), column(len(is_entered), np.int32)
-    if not (kept := _keep_doubtful.run(steps, parent, spare, dominator, is_entered, pairs, place)):
+    pairs, mark = Links(column(most, np.int32), column(most, np.int32)), column(len(is_entered), np.int32)
+    if not (kept := _keep_doubtful.run(steps, parent, spare, dominator, is_entered, pairs, mark)):
         return None
-    members = column(len(place), np.int32)
-    count, kept = _add_ancestors.run(steps, (parent, dominator), place, members, pairs, kept)
+    members = column(len(mark), np.int32)
+    count, kept = _add_ancestors.run(steps, (parent, dominator), mark, members, pairs, kept)
     source, target = (side[:kept] for side in pairs)
-    return members[:count], by_source([(Pairs.of(source, target, Strength.EXACT), place)], count)
+    return members[:count], by_source([(Pairs.of(source, target, Strength.EXACT), mark)], count)
 
 
 @hot_loop
-def _lift(spare: Links, dominator: Array, allowance: int) -> bool:
+def _lift(spare: Links, dominator: Array, per_edge: int) -> bool:
     """Whether the allowance of steps was enough. Either way, a node's true dominator is at or above where it is put."""
     sources, targets = spare
+    allowance = per_edge * len(sources) // 4  # the first climbs are the longest, since lifting flattens the tree
     for edge in range(len(sources)):
+        allowance += per_edge
         if edge + 3 * AHEAD < len(sources):
             prefetch(dominator, targets[edge + 3 * AHEAD])
             prefetch(dominator, dominator[targets[edge + 2 * AHEAD]])
@@ -95,20 +98,18 @@ def _lift(spare: Links, dominator: Array, allowance: int) -> bool:
 
 
 @hot_loop
-def _mark_entered(parent: Array, highest: Array, is_entered: Array) -> None:
-    """`highest` begins as where each node was lifted to, and ends as the highest of those in its subtree."""
-    for number in range(len(highest) - 1, 0, -1):
+def _mark_entered(parent: Array, least: Array, is_entered: Array) -> None:
+    """Marks each node from under which another was lifted out. `least` begins as where each was lifted to."""
+    for number in range(len(least) - 1, 0, -1):
         above = parent[number]
-        if highest[number] < above:
+        if least[number] < above:
             is_entered[above] = 1
-            highest[above] = min(highest[above], highest[number])
-
-
-_ON_THE_WAY, _DOUBTED = 1, 2
+            least[above] = min(least[above], least[number])
 
 
 @hot_loop
 def _keep_doubtful(parent: Array, spare: Links, dominator: Array, is_entered: Array, kept: Links, mark: Array) -> int:
+    """Copies the edges that lead to a node in doubt, and marks their ends."""
     sources, targets = spare
     count = 0
     for edge in range(len(sources)):
@@ -124,7 +125,7 @@ def _keep_doubtful(parent: Array, spare: Links, dominator: Array, is_entered: Ar
 
 @hot_loop
 def _add_ancestors(above: tuple[Array, Array], mark: Array, members: Array, kept: Links, edges: int) -> tuple[int, int]:
-    """Gives how many members and edges there are. Each mark becomes the member's place."""
+    """Adds the tree above the marks, and gives how many members and edges there are. Each mark becomes its place."""
     parent, dominator = above
     for number in range(len(mark) - 1, 0, -1):
         if mark[number]:

@@ -47,7 +47,7 @@ class Paths:
 
     def root(self, node: int) -> Root | None:
         """The root that the node is, unless a better name leads to it."""
-        if self.reach.parent[self.reach.number[node]]:
+        if not (number := self.reach.number[node]) or self.reach.parent[number]:
             return None
         strength = int(self.reach.strength(node))
         return next(root for root in self.graph.roots_at[node] if root.strength == strength)

@@ -47,9 +47,9 @@ class Reach(NamedTuple):
     number: Array  # by node: 0 where it is not reached
     node: Array  # by number
     parent: Array  # by number: the one before it on the shortest of its strongest paths
-    spare: Links  # the other edges that count
+    spare: Links  # the edges that count besides those from parents
     is_outdone: Array  # by edge: better paths lead to its target, and so it does not count
-    first_number: Array  # for each strength
+    first_number: Array  # where the numbers of each strength begin, strongest first
 
     def strength(self, nodes: Array | slice | int) -> Array:
         """Of the strongest path to each, or 0 where it has none."""

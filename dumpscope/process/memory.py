@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import mmap
 import struct
-import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dumpscope.support.compiled import hot_loop, is_compiling
+from dumpscope.support.compiled import ALWAYS, hot_loop, is_compiling
 from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, signed
 from dumpscope.support.searching import last_at_most
 from dumpscope.support.text import MIB
@@ -165,7 +164,7 @@ class AddressSpace:
                 np.array(addresses, np.int64, order="C"),
                 (self.captured.start, self.captured.end, self.offset),
             )
-            _read_words.run(sys.maxsize, at_every_byte, pieces, found.reshape(-1))
+            _read_words.run(ALWAYS, at_every_byte, pieces, found.reshape(-1))
             return found
         offsets = self.offsets(addresses, item.itemsize)
         return np.where(offsets >= 0, at_every_byte[offsets].astype(np.int64, copy=False), 0)

@@ -21,13 +21,14 @@ from dumpscope.support.text import MIB
 
 # Loading numba and its cache takes about as long as this many interpreted steps of a typical loop.
 COMPILE_ABOVE_STEPS = 300_000
+ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
 # Address space that numba needs beside ours. With less, LLVM ends the process and cannot be caught.
 ROOM_FOR_NUMBA = 640 * MIB
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
 
 
 class HotLoop:
-    """Decorates a function that only does arithmetic on integers and indexes one-dimensional arrays. It makes none.
+    """Decorates a function that only does arithmetic on integers and indexes one-dimensional arrays. It allocates none.
 
     Start it with `run`. It may call other hot loops by their bare names. Interpreted, it sees each array as a
     memoryview, whose items are Python integers. Compiled, nothing checks its indexes: it must check them itself.

@@ -7,7 +7,7 @@ import pytest
 from dumpscope.heap import dominators
 from dumpscope.heap.dominators import dominator_tree
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
-from dumpscope.heap.reach import Starts, find_reach
+from dumpscope.heap.reach import NO_REFERRER, Starts, find_reach
 from dumpscope.support import compiled
 
 TOP = -1
@@ -25,12 +25,12 @@ def random_graph(seed):
     return nodes, pairs, choice.choices(range(nodes), k=choice.choice([1, 1, 4]))
 
 
-def analyzed(nodes, edges, roots, size):
+def analyzed(nodes, edges, roots, size, delay=None):
     """Edges are (source, target, strength) and roots are (node, strength)."""
     source, target, strength = np.array(edges, np.int32).reshape(-1, 3).T
     graph = by_source([(Pairs(source.copy(), target.copy(), strength.astype(np.uint8)), None)], nodes)
     node, strength = np.array(roots, np.int32).T
-    starts = Starts(node.copy(), strength.astype(np.uint8), np.zeros(len(node), np.uint8))
+    starts = Starts(node.copy(), strength.astype(np.uint8), np.array(delay or [0] * len(node), np.uint8))
     reach = find_reach(graph, starts)
     return reach, dominator_tree(graph, reach, starts, size)
 
@@ -80,6 +80,16 @@ def test_a_library_s_list_of_its_handles_does_not_take_a_block_from_a_variable()
     edges = [(variable, handle, Strength.FIELD), (table, handle, Strength.POINTER), (table, stray, Strength.POINTER)]
     _, tree = analyzed(4, edges, [(table, Strength.GLOBAL), (variable, Strength.EXACT)], np.array([1, 10, 100, 1000]))
     assert tree.retained[tree.number[[variable, table]]].tolist() == [11, 1100]
+
+
+@pytest.mark.parametrize(("delay", "referrer"), [(0, NO_REFERRER), (3, 1)])
+def test_a_delay_changes_a_root_s_path_and_not_who_keeps_it(delay, referrer):
+    program, attribute, library, table = range(4)
+    edges = [(*pair, Strength.EXACT) for pair in ((program, attribute), (attribute, library), (library, table))]
+    roots = [(program, Strength.EXACT), (library, Strength.EXACT)]
+    reach, tree = analyzed(4, edges, roots, np.array([1, 10, 100, 1000]), [0, delay])
+    assert reach.referrer(library) == referrer
+    assert tree.retained[tree.number[[program, library]]].tolist() == [11, 1100]
 
 
 def test_dominators_retained_sizes_and_shortest_paths_equal_those_of_networkx():
