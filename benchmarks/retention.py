@@ -1,4 +1,4 @@
-"""Leaks and dominators beside chap's leak count (its path in CHAP), on three shapes of 10 million chunks."""
+"""Leaks and dominators beside chap's leak count (its path in CHAP), on four shapes of 10 million chunks."""
 
 from benchmarks.glibc import CHUNKS, RUNS, measure_peer
 from benchmarks.harness import analyze_to_html, scratch_workloads, show, show_ratio
@@ -7,6 +7,7 @@ CASES = (
     ("glibc_heap.c", ("linked", CHUNKS), RUNS, "4 or more, against chap"),
     ("glibc_corners.c", ("sieve",), 1, "none"),
     ("glibc_heap.c", ("tangled", CHUNKS), 1, "5 or more, against chap"),
+    ("glibc_heap.c", ("woven", CHUNKS), 1, "none"),
 )
 
 

@@ -62,6 +62,7 @@ def find_holders(paths: Paths, tree: DominatorTree, process: Process, absent: No
     group_of, groups = group_objects(graph, tree, tops)
     levels = Levels(paths, tree, groups)
     uncounted = np.bincount(groups.holder[group_of[tree.number[absent.node]]], absent.bytes, len(named) + 1)
+    can_explain = any(runtime.objects.explain for runtime in graph.runtimes)
     for own, (holder, _, shared_example) in enumerate(named, 1):
         rows = np.flatnonzero((groups.holder == own) & (groups.level > 0))
         holder.retained_bytes = int(groups.bytes[groups.holder == own].sum())
@@ -72,7 +73,7 @@ def find_holders(paths: Paths, tree: DominatorTree, process: Process, absent: No
             holder.tree, holder.items = levels.tree(own), levels.items(own)
         if shared_example is not None:
             holder.shared_with = _other_owners(paths, tree, shared_example, holder.variable)
-        if graph.runtimes and holder.root and holder.retained_bytes >= max(MIN_EXPLAINED, MIN_EXPLAINED_SHARE * whole):
+        if can_explain and holder.root and holder.retained_bytes >= max(MIN_EXPLAINED, MIN_EXPLAINED_SHARE * whole):
             example = int(tree.node[tops[own - 1][tree.retained[tops[own - 1]].argmax()]])
             holder.reasons = list(Keeping(paths, tree, groups, group_of, own).reasons(paths.to(example)))
         if options.include_contents:

@@ -35,7 +35,8 @@ class Keeping:
         native = np.flatnonzero(self.counts * (graph.type_kind == TypeKind.CLASS))
         classes = {graph.type_names[kind]: int(self.counts[kind]) for kind in native[native >= graph.first_native_type]}
         for runtime in graph.runtimes:
-            yield from runtime.objects.explain(self._kept(runtime, way, steps, classes))
+            if runtime.objects.explain:
+                yield from runtime.objects.explain(self._kept(runtime, way, steps, classes))
 
     def _kept(self, runtime: Placed, way: Array, steps: list[str], classes: dict[str, int]) -> Kept:
         objects, node, first_type = runtime

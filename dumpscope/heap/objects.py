@@ -64,7 +64,7 @@ class ObjectGraph:
     previews: Callable[[Array], list[str | None]] | None = None  # of strings and numbers. None: `texts`.
     # Where in a container some items are. The last argument allows a key's text.
     slots: Callable[[int, Array, bool], list[str | None]] = lambda *_: []
-    explain: Callable[[Kept], list[Reason]] = lambda _: []
+    explain: Callable[[Kept], list[Reason]] | None = None
     extent: Ranges = field(default_factory=Ranges.of)  # the runtime's own heaps. No word in them is a root.
     # The object that each block is or is part of, or -1 for a block that C code uses. None: each is an object.
     owner: Array | None = None

@@ -9,7 +9,6 @@ import numpy as np
 
 from dumpscope.heap.naming import TypeKind
 from dumpscope.heap.paths import Paths
-from dumpscope.heap.reach import NO_REFERRER
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.parallel import computed
 from dumpscope.support.ranges import Array
@@ -34,12 +33,19 @@ def last_fields(paths: Paths, nodes: Array) -> Array:
     """A number for the field that leads to each node. It is 0 for an item of a container, and differs for each root."""
     graph, nodes = paths.graph, nodes.astype(np.int32, copy=False)
     has_fields = np.isin(graph.type_kind, (TypeKind.CLASS, TypeKind.OWN_CLASS, TypeKind.NAMESPACE))
-    columns = graph.type, has_fields, graph.edges.start, graph.edges.target
+    columns = (
+        graph.reach.number,
+        graph.reach.parent,
+        graph.reach.node,
+        graph.type,
+        has_fields,
+        graph.edges.start,
+        graph.edges.target,
+    )
 
     def find(rows: slice) -> Array:
         found = np.zeros(len(nodes[rows]), np.int64)
-        referrers = paths.reach.referrer(nodes[rows])
-        _last_fields.run(graph.edges.steps, columns, len(graph.blocks), nodes[rows], referrers, found)
+        _last_fields.run(graph.edges.steps, columns, len(graph.blocks), nodes[rows], found)
         return found
 
     return computed(find, len(nodes), np.int64)
@@ -54,11 +60,12 @@ def group_alike(paths: Paths, nodes: Array, retained: Array) -> tuple[Array, Gro
 
 
 @hot_loop
-def _last_fields(columns: tuple[Array, ...], blocks: int, nodes: Array, referrers: Array, found: Array) -> None:
-    kind, has_fields, edge_start, edge_target = columns
+def _last_fields(columns: tuple[Array, ...], blocks: int, nodes: Array, found: Array) -> None:
+    number, parent, node, kind, has_fields, edge_start, edge_target = columns
     for row in range(len(nodes)):
-        source = referrers[row]
-        if source == NO_REFERRER:
+        above = parent[number[nodes[row]]]
+        source = node[above]
+        if not above:
             found[row] = -1 - nodes[row]
         elif source < blocks and has_fields[kind[source]]:
             first, count, place = edge_start[source], edge_start[source + 1] - edge_start[source], 0

@@ -44,8 +44,9 @@ def test_a_heap_large_enough_to_compile_for_gives_the_same(workloads):
     assert process["holders"][0]["retained_bytes"] == run.truth["live"]["chunk_bytes"] - 56_000
 
 
-def test_a_heap_that_is_no_tree_is_one_holder(workloads):
-    run = workloads.glibc_heap("tangled")
+@pytest.mark.parametrize("shape", ["tangled", "woven"])
+def test_a_heap_that_is_no_tree_is_one_holder(workloads, shape):
+    run = workloads.glibc_heap(shape)
     process = only_process(run.kernel)
     assert process["heaps"]["glibc"]["unreachable"] == {"count": 0, "bytes": 0}
     assert [holder["retained_bytes"] for holder in process["holders"]] == [run.truth["live"]["chunk_bytes"]]
