@@ -40,13 +40,22 @@ def holder_trends(reports: list[tuple[Snapshot, Report]], largest: Report, cours
 def is_being_torn_down(report: Report, before: Report) -> bool:
     """An exiting program clears its variables first, so that what they kept looks lost, and only then shrinks."""
 
-    def in_variables(each: Report) -> int:
-        holders = (holder for process in each.processes for holder in process.holders or ())
-        return sum(
-            holder.bytes_within(None) for holder in holders if holder.variable or holder.root == RootKind.TEMPORARY
-        )
+    now, earlier = _in_variables(report), _in_variables(before)
+    # One worker may be further on with its exit than the others.
+    of_workers = [(now[pid], amount) for pid, amount in earlier.items() if pid in now and amount >= MIN_BYTES]
+    return any(left < (1 - FALL_SHARE) * had for left, had in [(sum(now.values()), sum(earlier.values())), *of_workers])
 
-    return in_variables(report) < (1 - FALL_SHARE) * in_variables(before)
+
+def _in_variables(report: Report) -> dict[int | None, int]:
+    """By process."""
+    return {
+        process.pid: sum(
+            each.bytes_within(None)
+            for each in process.holders or ()
+            if each.variable or each.root == RootKind.TEMPORARY
+        )
+        for process in report.processes
+    }
 
 
 def _sizes(report: Report) -> Counter[str]:

@@ -1,9 +1,12 @@
 """Holders summed over workers: gunicorn, a DataLoader, and forks that share a dataset."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from dumpscope.report.holders import Holder
+from dumpscope.timeline.holders import is_being_torn_down
 from tests.programs.runs import PYTHON
 from tests.support.reports import analyze, assert_sums, warning_ids
 from tests.support.tools import need_path, run_cli
@@ -68,6 +71,19 @@ def test_gunicorn_leads_with_the_leak_of_all_its_workers(tmp_path):
 def test_healthy_gunicorn_gets_no_warning(tmp_path):
     report, truth = served(tmp_path, "healthy_flask:app", 1500)
     assert (report["group"]["holders"][0]["pids"], warning_ids(report)) == (truth["workers"], [])
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [([60, 60, 0], True), ([60, 60, 45], False), ([60, 60], False), ([60], True)],
+    ids=["one has cleared its modules", "all are at work", "one is gone", "most are gone"],
+)
+def test_a_snapshot_is_of_an_exit_if_any_worker_has_lost_its_variables(later, expected):
+    def workers(mebibytes):
+        holders = ([Holder("CACHE", amount * MIB, variable="CACHE")] for amount in mebibytes)
+        return SimpleNamespace(processes=[SimpleNamespace(pid=pid, holders=each) for pid, each in enumerate(holders)])
+
+    assert is_being_torn_down(workers(later), workers([50, 50, 50])) == expected
 
 
 @pytest.mark.slow
