@@ -37,7 +37,7 @@ class Pile(NamedTuple):
 
 class _Children(NamedTuple):
     large: list[int]  # largest first
-    first: list[int]  # the first that it refers to, of any size, if there is one
+    main: int | None  # the largest of those, or else the first that it refers to
 
 
 class PileFinder:
@@ -57,16 +57,16 @@ class PileFinder:
 
     def _is_only_common_ground(self, number: int) -> bool:
         """A module or an instance of the program's, whose bytes mostly fall to it because its variables share them."""
-        root, node, tree, referrer = self._root(number), self._node(number), self.tree, self.reach.referrer
+        root, node, tree, parent = self._root(number), self._node(number), self.tree, self.reach.parent
         is_module = bool(root and root.is_own and root.kind == RootKind.MODULE)
         if not is_module and self.graph.kind(node) != TypeKind.OWN_CLASS:
             return False
         children = self._numbers_where(lambda rows: tree.dominator[rows] == number)
-        shared = children[referrer(tree.node[children]) != node]
+        shared = children[parent[children] != number]
         if not is_module:  # only the items of its attributes: a web of objects is best called by the instance's name
-            holding = referrer(tree.node[shared])
-            is_container = self.graph.type_kind[self.graph.type[holding]] == TypeKind.CONTAINER
-            shared = shared[(referrer(holding) == node) & is_container]
+            holding = parent[shared]
+            is_container = self.graph.type_kind[self.graph.type[tree.node[holding]]] == TypeKind.CONTAINER
+            shared = shared[(parent[holding] == number) & is_container]
         return 2 * int(tree.retained[shared].sum()) > int(tree.retained[number])
 
     def _numbers_where(self, test: Callable[[slice], Array]) -> Array:
@@ -89,10 +89,9 @@ class PileFinder:
 
     def _stands_by_itself(self, number: int) -> bool:
         """An item that several containers hold must not pass for the one on its shortest path."""
-        referrer, root = self.reach.referrer(self._node(number)), self._root(number)
-        if root:
+        if root := self._root(number):
             return root.kind != RootKind.DEAD
-        is_shared = self.tree.number[referrer] != self.tree.dominator[number]
+        is_shared = self.reach.parent[number] != self.tree.dominator[number]
         return not is_shared or self.paths.step(self._node(number)) is not None
 
     def _find_children(self, number: int) -> _Children:
@@ -101,7 +100,8 @@ class PileFinder:
         near = near[tree.dominator[near] == number]
         rows = slice(*np.searchsorted(self._apart_dominators, np.array([number, number + 1], np.int32)))
         large = np.union1d(near[tree.retained[near] >= self.least], self._apart[rows])
-        return _Children(sorted(large.tolist(), key=lambda child: -tree.retained[child]), near[:1].tolist())
+        ranked = sorted(large.tolist(), key=lambda child: -tree.retained[child])
+        return _Children(ranked, next(iter(ranked or near[:1].tolist()), None))
 
     def _descend(self, number: int, named: int, depth: int) -> list[Pile]:
         """`named` is the nearest node at or above this one that has a name, and so stands for it."""
@@ -179,8 +179,8 @@ class PileFinder:
     def _repeats(self, number: int) -> bool:
         """Whether a list or a tree starts here: a long way down, in steps that come again."""
         way = [number]
-        while len(way) <= LOOK_AHEAD and (below := self._children(way[-1])).large + below.first:
-            way.append([*below.large, *below.first][0])
+        while len(way) <= LOOK_AHEAD and (child := self._children(way[-1]).main):
+            way.append(child)
         types, names = self.graph.type[self.tree.node[way]], [self._name(each) for each in way[1:]]
         is_like_its_child = types[0] == types[1] and names[0] is not None and names[0] in names[1:]
         if names[0] is None and not self.graph.is_native(self.tree.node[way[1:2]]):
@@ -196,9 +196,9 @@ class PileFinder:
             is_above[level] = True
         loose = self._numbers_where(lambda rows: is_above.take(tree.dominator[rows]) & ~is_above[rows])
         loose = loose[~np.isin(loose, tops) & (tree.retained[loose] > 0)]
-        referrer = self.reach.referrer(tree.node[loose])
-        is_root = referrer == NO_REFERRER
-        shared = loose[~is_root & (tree.number[referrer] != tree.dominator[loose])]
+        parent = self.reach.parent[loose]
+        is_root = parent == 0
+        shared = loose[~is_root & (parent != tree.dominator[loose])]
         container = self._containers(shared)
         yield from (Pile(shared[container == node], container=node) for node in set(container.tolist()) - {-1})
         rest = shared[container < 0]

@@ -15,7 +15,6 @@ from dumpscope.allocators.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_AR
 from dumpscope.process.memory import AddressSpace, WordSpace
 from dumpscope.report.glibc import Damage
 from dumpscope.support.compiled import hot_loop
-from dumpscope.support.prefetch import prefetch
 from dumpscope.support.ranges import Array, Ranges, hex_address
 from dumpscope.support.text import KIB
 
@@ -25,7 +24,6 @@ AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 # How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
 SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
 COMPILED_STEPS = 500_000  # each further leg: more than the steps above which a loop is compiled
-WORDS_AHEAD = 512  # a page: the processor's own reading ahead stops at the end of each
 MAX_RESUMES = 1000
 LINKS_TO_RESUME = 16
 _NOTHING = np.zeros(0, np.int64)
@@ -81,7 +79,6 @@ def _walk(
                 return last or address, used, free, NOT_CAPTURED, 0
             low, high, origin = space.start[piece], space.end[piece], space.first_word[piece]
         index = origin + ((address - low) >> shift)
-        prefetch(words, index + WORDS_AHEAD)
         head = words[index + 1]
         size = head & ~FLAG_BITS
         footer_agrees = True

@@ -101,10 +101,7 @@ def blocks_of_types(blocks: Blocks, wanted: Array) -> Array:
 def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:
     pools = arenas.pools
     # Where mmap is not to be had, arenas come from malloc.
-    holds_an_arena = np.zeros(len(allocations) + 1, bool)  # the last row takes those that no block holds
-    holds_an_arena[allocations.index(arenas.ranges.start)] = True
-    rows = arenas.ranges.rows_outside(allocations.start)
-    rows = rows[~holds_an_arena[rows]]
+    rows = np.flatnonzero(arenas.ranges.overlap(allocations.start, allocations.start + allocations.size) == 0)
     ones = np.ones(len(rows), np.int64)
     single = (allocations.start[rows], allocations.size[rows], ones, 0 * ones, ones)
     first_free = reader.gather(pools.start + FIRST_FREE_BLOCK)

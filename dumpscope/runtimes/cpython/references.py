@@ -47,9 +47,9 @@ def pointed_to(reader: Reader, types: Types, objects: Objects) -> Array:
 
 def instance_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
     """The `__dict__` of each instance, class and module that has one."""
-    offset = reader.gather(types.address[objects.type] + reader.at.tp_dictoffset)
-    rows = np.flatnonzero((offset > 0) & ~has_managed_dict(reader, types)[objects.type])
-    plain = Words(rows, reader.gather(objects.address[rows] + offset[rows]))
+    offset = reader.gather(types.address + reader.at.tp_dictoffset) * ~has_managed_dict(reader, types)
+    rows = np.flatnonzero(offset[objects.type] > 0)
+    plain = Words(rows, reader.gather(objects.address[rows] + offset[objects.type[rows]]))
     row, value = map(np.concatenate, zip(plain, _managed_dicts(reader, types, objects), strict=True))
     return Words(row[value > 0], value[value > 0])
 
