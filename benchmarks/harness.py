@@ -51,7 +51,7 @@ def measure_once(command: Sequence[object], stdin: bytes = b"") -> Measurement:
 
 
 def measure(command: Sequence[object], *, runs: int = 3, warm_up: bool = True, stdin: bytes = b"") -> Measurement:
-    """Median times and the highest peak, after one run that fills the page cache and numba's."""
+    """Median times and the highest peak, after one run that fills the page cache and that of compiled loops."""
     if warm_up:
         measure_once(command, stdin)
     seconds, cpu_seconds, peaks = zip(*(measure_once(command, stdin) for _ in range(runs)), strict=True)

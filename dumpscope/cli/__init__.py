@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Nothing here multiplies matrices, and starting BLAS threads slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if argv is None and arguments.run in (analyze.run, diff.run, stacks.run):
-        # One analysis makes few cycles, and collecting among numba's and pandas' objects takes a fifth of its time.
+        # One analysis makes few cycles, and collecting among the libraries' objects takes a fifth of its time.
         gc.disable()
         atexit.register(gc.freeze)
     if argv is None:

@@ -1,7 +1,7 @@
 """After an install, compiles the graph's loops on another core while the command compiles the earlier ones.
 
 numba compiles a loop for the types of its arguments, which only a run can tell. So a child analyzes a bundled sample,
-with those loops compiled, and they are in numba's cache by the time the command comes to them.
+with those loops compiled, and they are in the cache by the time the command comes to them.
 """
 
 import atexit

@@ -8,23 +8,28 @@ import inspect
 import mmap
 import os
 import sys
+import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from dumpscope.support import first_compile
+from dumpscope.support import first_compile, loop_cache, machine_code
 from dumpscope.support.text import MIB
 
-# Loading numba and its cache takes about as long as this many interpreted steps of a typical loop.
+# Below this many interpreted steps of a typical loop, an analysis is over before the first compiling would be.
 COMPILE_ABOVE_STEPS = 300_000
 ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
-# Address space that numba needs beside ours. With less, LLVM ends the process and cannot be caught.
+# Address space that numba and its LLVM need beside ours. With less, LLVM ends the process and cannot be caught.
 ROOM_FOR_NUMBA = 640 * MIB
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
+
+LLVM = "llvmlite.binding"  # which loads machine code, and comes with numba
+
+_loading = threading.Lock()
 
 
 class HotLoop:
@@ -32,27 +37,41 @@ class HotLoop:
 
     Start it with `run`. It may call other hot loops by their bare names. Interpreted, it sees each array as a
     memoryview, whose items are Python integers. Compiled, nothing checks its indexes: it must check them itself.
+    Its annotation says what it returns: None, a bool, an int or a tuple of ints.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self._by_types: dict[Hashable, machine_code.Loaded | None] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 
     def run(self, steps: int, *arguments: Any) -> Any:
         """`steps` is a rough bound on the work, which decides whether compiling pays."""
-        if not compiles(steps):
-            return self._interpreted(*map(_as_memoryviews, arguments))
-        try:
-            return self._cached(*arguments)
-        except (ArithmeticError, IndexError, MemoryError):  # all that a loop raises once it has started
-            raise
-        except Exception:  # the cache is damaged, or cannot be written
-            self._cached = self._compiled
-            with suppress(Exception):
-                self._with_cache().recompile()  # which empties its index, so that the next run can fill it again
-            return self._compiled(*arguments)
+        if compiles(steps):
+            words: list[int] = []
+            kinds = machine_code.flattened(arguments, words)
+            if kinds not in self._by_types:
+                with _loading:
+                    if kinds not in self._by_types:
+                        self._by_types[kinds] = self._load(arguments, kinds, len(words))
+            if loaded := self._by_types[kinds]:
+                return loaded(words)
+        return self._interpreted(*map(_as_memoryviews, arguments))
+
+    def _load(self, arguments: tuple[Any, ...], kinds: Hashable, word_count: int) -> machine_code.Loaded | None:
+        settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+        made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.processor(), settings
+        name = f"{self.function.__name__}-{_digest((*made_of, sys.modules['llvmlite'].__version__))}"
+        returned = machine_code.returned_by(self.function)
+        if (code := loop_cache.read(name)) is None:
+            if not _can_import("numba"):
+                return None
+            first_compile.announce()
+            code = machine_code.compile_loop(self._linked_to(lambda callee: callee._compiled), arguments, returned)
+            loop_cache.write(name, code)
+        return machine_code.Loaded(code, word_count, returned)
 
     @cached_property
     def _interpreted(self) -> Callable[..., Any]:
@@ -60,20 +79,12 @@ class HotLoop:
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        return _numba().njit(nogil=True)(self._linked_to(lambda callee: callee._compiled))
+        """The form that other loops call."""
+        import numba
 
-    @cached_property
-    def _cached(self) -> Callable[..., Any]:
-        return self._with_cache()
-
-    def _with_cache(self) -> Any:
         function = self._linked_to(lambda callee: callee._compiled)
-        # The cache's files are named after this. numba itself looks only at the loop's own file, and it fails on an
-        # earlier release's cache if that names a class now gone.
-        function.__qualname__ += f"_{self._fingerprint}"
-        # Without `_nrt=False`, each call between loops counts references to every array that it passes, atomically:
-        # https://github.com/numba/numba/issues/2350
-        return _numba().njit(cache=True, nogil=True, _nrt=False)(function)
+        compiled: Callable[..., Any] = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+        return compiled
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -83,13 +94,14 @@ class HotLoop:
         modules = [vars(each) for each in used if isinstance(each, types.ModuleType)]
         used += [module[name] for module in modules for name in code.co_names if name in module]
         parts = [
-            inspect.getsource(sys.modules[self.function.__module__]),
+            self.function.__qualname__,
+            _source_digest(sys.modules[self.function.__module__]),
             self.function.__defaults__,
             [each._fingerprint for each in used if isinstance(each, HotLoop)],
             [np.asarray(each).tolist() for each in used if isinstance(each, CONSTANTS)],
             [each._fields for each in names.values() if isinstance(each, type) and hasattr(each, "_fields")],
         ]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        return _digest(parts)
 
     def _linked_to(self, form: Callable[[HotLoop], Callable[..., Any]]) -> Callable[..., Any]:
         """A copy of the function that calls the given form of other hot loops."""
@@ -102,24 +114,32 @@ hot_loop = HotLoop
 
 
 def compiles(steps: int) -> bool:
-    threshold = COMPILE_ABOVE_STEPS // 10 if "numba" in sys.modules else COMPILE_ABOVE_STEPS
-    return steps > threshold and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _numba() is not None
+    threshold = COMPILE_ABOVE_STEPS // 10 if LLVM in sys.modules else COMPILE_ABOVE_STEPS
+    return steps > threshold and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _can_import(LLVM)
 
 
 def is_compiling() -> bool:
-    """For work that numpy does well enough, and that is worth a loop only once numba's start-up has been paid for."""
-    return "numba" in sys.modules and compiles(COMPILE_ABOVE_STEPS)
+    """For work that numpy does well enough, and that is worth a loop only where others are compiled too."""
+    return LLVM in sys.modules and compiles(COMPILE_ABOVE_STEPS)
 
 
 @cache
-def _numba() -> Any:
-    """None where it is not installed, does not load, or would not fit. The loops then run as plain Python."""
+def _can_import(module: str) -> bool:
+    """Not where it is not installed, does not load, or would not fit. The loops then run as plain Python."""
     with suppress(ImportError, OSError, MemoryError):
         mmap.mmap(-1, ROOM_FOR_NUMBA).close()
-        numba = importlib.import_module("numba")
-        first_compile.listen()
-        return numba
-    return None
+        importlib.import_module(module)
+        return True
+    return False
+
+
+@cache
+def _source_digest(module: types.ModuleType) -> str:
+    return _digest(inspect.getsource(module))
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def _as_memoryviews(value: Any) -> Any:

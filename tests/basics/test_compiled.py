@@ -1,11 +1,14 @@
-"""numba's cache, from one process to the next."""
+"""Compiled loops, and their cache from one process to the next."""
 
+import os
 import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
+from dumpscope.support.compiled import ALWAYS, hot_loop
 from tests.support.tools import ROOT
 
 LOOP = """
@@ -24,20 +27,40 @@ print(total.run(1 << 62, {name}(np.arange(5))))
 """
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "dumpscope" / "loops"
+
+
 def run_loop(folder, setup="pass"):
     """Its result, and whether it had to be compiled."""
     code = f"import resource, sys; sys.path.append(sys.argv[1]); {setup}; import loop"
-    code += "; print('numba' in sys.modules and bool(loop.total._cached.stats.cache_misses))"
+    code += "; print('numba' in sys.modules)"
     return subprocess.check_output([sys.executable, "-B", "-c", code, folder], cwd=ROOT, text=True).split()
 
 
-def test_emptied_cache_is_passed_over_and_then_mended(tmp_path):
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda old: old[:-9], lambda old: old[:200] + b"?!" + old[202:]])
+def test_damaged_cache_is_passed_over_and_then_mended(tmp_path, cache, damage):
     pytest.importorskip("numba")
     (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
     assert run_loop(tmp_path) == ["10", "True"]
-    for path in (tmp_path / "__pycache__").iterdir():
-        path.write_bytes(b"")
-    assert [run_loop(tmp_path) for _ in range(3)] == [["10", "True"], ["10", "True"], ["10", "False"]]
+    (path,) = cache.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert [run_loop(tmp_path) for _ in range(2)] == [["10", "True"], ["10", "False"]]
+
+
+def test_code_in_another_user_s_file_is_not_run(tmp_path):
+    pytest.importorskip("numba")
+    (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
+    run_loop(tmp_path)
+    assert run_loop(tmp_path, f"import os; os.geteuid = lambda: {os.geteuid() + 1}") == ["10", "True"]
+
+
+def test_loop_is_interpreted_where_numba_does_not_load(tmp_path, cache):
+    (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
+    assert run_loop(tmp_path, "sys.modules['numba'] = None")[0] == "10"
+    assert not cache.exists()
 
 
 def test_cache_that_cannot_be_written_is_done_without(tmp_path):
@@ -101,10 +124,9 @@ def test_cache_follows_constants_from_another_file(tmp_path):
         assert run_loop(tmp_path)[0] == expected
 
 
-def test_a_loop_runs_from_a_zip(tmp_path, monkeypatch):
+def test_a_loop_runs_from_a_zip(tmp_path):
     with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
         archive.writestr("loop.py", LOOP.format(name="Columns"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert run_loop(tmp_path / "app.zip")[0] == "10"
 
 
@@ -120,3 +142,44 @@ def test_only_a_run_that_compiles_says_so(tmp_path, capfd):
     for is_first in (True, False):
         run_loop(tmp_path, "from dumpscope.cli.log import show_log; show_log(False)")
         assert capfd.readouterr().err.count("Compiling") == is_first
+
+
+@hot_loop
+def _scale(pair, factor, out) -> None:
+    values, offset = pair
+    for place in range(len(values)):
+        out[place] = values[place] * factor + offset
+
+
+@hot_loop
+def _ends(values) -> tuple[int, int, int]:
+    return values[0], values[len(values) - 1], len(values)
+
+
+@hot_loop
+def _divides(one, other) -> bool:
+    return other % one == 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint32, np.int64])
+def test_arrays_of_each_type_and_layout_reach_a_compiled_loop(dtype):
+    pytest.importorskip("numba")
+    whole = np.arange(100).astype(dtype)
+    unaligned = np.frombuffer(b"x" + whole.tobytes(), dtype, offset=1)
+    for values in (whole, whole[::-3], unaligned, whole[:0]):
+        out = np.zeros(len(values), np.int64)
+        assert _scale.run(ALWAYS, (values, np.int32(-7)), 1 << 40, out) is None
+        assert out.tolist() == [(value << 40) - 7 for value in values.tolist()]
+
+
+def test_a_compiled_loop_returns_what_its_annotation_says():
+    pytest.importorskip("numba")
+    assert _ends.run(ALWAYS, np.array([-5, 0, 9], np.int32)) == (-5, 9, 3)
+    assert _divides.run(ALWAYS, 3, 9) is True
+    assert _divides.run(ALWAYS, 3, 10) is False
+
+
+def test_a_compiled_division_by_zero_is_an_error():
+    pytest.importorskip("numba")
+    with pytest.raises(ArithmeticError):
+        _divides.run(ALWAYS, 0, 9)

@@ -138,7 +138,7 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "dumpscope", "--help"], cwd=ROOT, capture_output=True, text=True
     )
     assert "analyze" in imports.stdout
-    assert not re.search(r"\b(pandas|numpy|plotly|flask|numba)\b", imports.stderr)
+    assert not re.search(r"\b(pandas|numpy|plotly|flask|numba|llvmlite)\b", imports.stderr)
 
 
 @pytest.mark.parametrize("view", ["kernel", "gcore"])

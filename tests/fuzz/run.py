@@ -150,7 +150,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="dumpscope-fuzz-"))
     os.environ["DUMPSCOPE_DEBUG"] = "1"
     if arguments.compiled:
-        os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "numba"))
+        os.environ.update(NUMBA_BOUNDSCHECK="1", XDG_CACHE_HOME=str(folder))
         compiled.COMPILE_ABOVE_STEPS = 0
     given = [(Path(path), float(weight or 1)) for path, _, weight in (each.partition(":") for each in arguments.seeds)]
     seeds = given or own_seeds(folder)

@@ -142,6 +142,6 @@ def assert_not_broken_down(run, name):
 
 
 def test_a_small_core_never_loads_the_compiler(workloads):
-    code = "import sys, dumpscope; dumpscope.analyze(sys.argv[1]); sys.exit('numba' in sys.modules)"
+    code = "import sys, dumpscope; dumpscope.analyze(sys.argv[1]); sys.exit('llvmlite' in sys.modules)"
     core = workloads.glibc_heap("threads", cores="both").kernel
     assert subprocess.run([sys.executable, "-c", code, core], cwd=ROOT).returncode == 0

@@ -1,0 +1,103 @@
+"""Compiles a loop to an object file, and runs such a file without numba, whose start-up would take half a second.
+
+The call follows `CPUCallConv` in numba/core/callconv.py, and an array `ArrayModel` in numba/core/datamodel/models.py:
+
+    status = loop(&results, &exception, each word of each argument...)
+    array:   | 0 | 0 | length | item size | data | length | stride |
+"""
+
+import ctypes
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+
+ENTRY = "loop"
+_RETURNED, _RETURNED_NONE = 0, -2  # any other status is an exception
+
+
+def flattened(value: Any, words: list[int]) -> Hashable:
+    """Adds the words that pass a value, and gives all that numba's choice of its type depends on."""
+    if isinstance(value, np.ndarray):
+        flags, (length,), (stride,) = value.flags, value.shape, value.strides
+        words += 0, 0, length, value.itemsize, value.ctypes.data, length, stride
+        return value.dtype.str, flags.c_contiguous, flags.aligned, flags.writeable
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", ()), *(flattened(part, words) for part in value)
+    words.append(int(value))
+    return "integer"
+
+
+def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], returned: Any) -> bytes:
+    """An object file for this processor, and for arguments of the types that these have."""
+    import numba
+    from llvmlite import binding
+
+    def type_of(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return numba.types.BaseTuple.from_types([type_of(part) for part in value], type(value))
+        return numba.typeof(value) if isinstance(value, np.ndarray) else numba.int64
+
+    several = numba.types.UniTuple(numba.int64, len(get_args(returned)))
+    result = numba.void if returned is type(None) else several if len(several) else numba.int64
+    signature = result(*map(type_of, arguments))
+    # These leave out all that would call into Python or numba. With `_nrt`, each call between loops would also count
+    # references to every array that it passes, atomically: https://github.com/numba/numba/issues/2350
+    loop = numba.njit(signature, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    module = binding.parse_assembly(loop.inspect_llvm(signature.args))
+    # A function that the engine cannot find would end the process.
+    if needed := [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]:
+        raise TypeError(f"{function.__name__} is no hot loop: it calls {', '.join(needed)}")
+    module.get_function(loop.overloads[signature.args].fndesc.mangled_name).name = ENTRY
+    code: bytes = _target_machine().emit_object(module)
+    return code
+
+
+def returned_by(function: Callable[..., Any]) -> Any:
+    return get_type_hints(function).get("return", int)
+
+
+class Loaded:
+    """ctypes lets go of the interpreter's lock during each call."""
+
+    def __init__(self, code: bytes, word_count: int, returned: Any) -> None:
+        from llvmlite import binding
+
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())  # owns the code
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * word_count)
+        self._function, self._returned = prototype(self._engine.get_function_address(ENTRY)), returned
+        self._several = len(get_args(returned))
+
+    def __call__(self, words: list[int]) -> Any:
+        results, exception = (ctypes.c_int64 * max(self._several, 1))(), ctypes.c_void_p()
+        if self._function(results, ctypes.byref(exception), *words) not in (_RETURNED, _RETURNED_NONE):
+            raise ArithmeticError("a compiled loop divided by zero, or failed a check of its bounds")
+        if self._returned is type(None):
+            return None
+        return tuple(results) if self._several else self._returned(results[0])
+
+
+@cache
+def processor() -> tuple[str, str, str]:
+    """What machine code is made for: LLVM's names for the system, the model and its features."""
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def _target_machine() -> Any:
+    """With the settings of `JITCPUCodegen` in numba/core/codegen.py. An engine takes over the one that it is given."""
+    from llvmlite import binding
+
+    triple, model, features = processor()
+    relocation = "static" if triple.startswith("x86") else "default"
+    return binding.Target.from_triple(triple).create_target_machine(model, features, opt=3, reloc=relocation, jit=True)
