@@ -9,7 +9,7 @@ import numpy as np
 from dumpscope.heap.blocks import narrowest
 from dumpscope.support.columns import Growing, column
 from dumpscope.support.compiled import compiles, hot_loop
-from dumpscope.support.ranges import Array
+from dumpscope.support.ranges import Array, selected
 
 
 class Strength(IntEnum):
@@ -79,7 +79,7 @@ class Pairs(NamedTuple):
         return Pairs(next(ends), next(ends), np.full(len(source), strength, np.uint8))
 
     def where(self, kept: Array | slice) -> "Pairs":
-        return Pairs(*(each[kept] for each in self))
+        return Pairs(*selected(self, kept))
 
 
 class PairList:

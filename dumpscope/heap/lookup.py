@@ -10,7 +10,7 @@ from dumpscope.heap.directory import Directory, directory_of, likely_row, locate
 from dumpscope.heap.edges import Strength
 from dumpscope.support.compiled import compiles, hot_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
-from dumpscope.support.ranges import Array
+from dumpscope.support.ranges import Array, selected
 
 _POINTER, _INTERIOR = int(Strength.POINTER), int(Strength.INTERIOR)
 
@@ -21,7 +21,7 @@ class Pointers(NamedTuple):
     strength: Array
 
     def where(self, rows: Array | slice) -> "Pointers":
-        return Pointers(*(column[rows] for column in self))
+        return Pointers(*selected(self, rows))
 
 
 NO_POINTERS = Pointers(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.uint8))

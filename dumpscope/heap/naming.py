@@ -1,7 +1,9 @@
 """Roots, steps and types as data. Their text is made from this, and is never read back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from dumpscope.heap.edges import Strength
@@ -16,7 +18,7 @@ class Root:
     kind: RootKind
     strength: Strength
     targets: Array
-    name: str  # never the program's data
+    naming: str | Callable[[], str]  # its name, or a function that gives it: few of thousands are ever shown
     place: str | None = None  # the function of a local, or the module of a native global
     library: str | None = None  # the module or package that it is in
     is_own: bool = False  # the program's author wrote it, and not a library's
@@ -24,6 +26,11 @@ class Root:
     inner: Array | None = None  # which of the targets it points into the middle of
     words: Array | None = None  # the addresses of its pointers, where they lie in memory
     address: int | None = None  # of a native global that has a symbol
+
+    @cached_property
+    def name(self) -> str:
+        """Never the program's data."""
+        return self.naming if isinstance(self.naming, str) else self.naming()
 
     @property
     def is_variable(self) -> bool:

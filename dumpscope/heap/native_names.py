@@ -27,7 +27,11 @@ class Globals(NamedTuple):
 
     def name(self, row: int) -> str | None:
         symbol = self.symbol(row)
-        return _brief(demangle(symbol)).lstrip("*&") if symbol else None
+        return variable_name(symbol) if symbol else None
+
+
+def variable_name(symbol: str) -> str:
+    return _brief(demangle(symbol)).lstrip("*&") or demangle(symbol)
 
 
 def class_name(mangled: str) -> str | None:

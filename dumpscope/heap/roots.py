@@ -1,6 +1,7 @@
 """What points into the heaps from outside them, in groups that have names."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from dumpscope.heap.blocks import AllHeaps
 from dumpscope.heap.edges import Strength
 from dumpscope.heap.lookup import Pointers
 from dumpscope.heap.naming import Root
-from dumpscope.heap.native_names import Symbols
+from dumpscope.heap.native_names import Symbols, variable_name
 from dumpscope.heap.scan import Scanner
 from dumpscope.process.dump import Module, Process, Thread
 from dumpscope.process.thread_stacks import ThreadStack, blank_stacks, thread_stacks
@@ -137,16 +138,17 @@ def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator
     cuts = np.flatnonzero((np.diff(symbol) != 0) | (far & (symbol[1:] < 0))) + 1
     is_inner = pointers.strength == Strength.INTERIOR
     for first, end in pairwise([0, *cuts.tolist(), len(symbol)]):
-        name = table.name(int(symbol[first])) if table and symbol[first] >= 0 else None
-        offset = f"{module.name}+{int(pointers.address[first]) - module.base:#x}"
+        row = int(symbol[first])
+        mangled = table.symbol(row) if table and row >= 0 else None
+        offset = int(pointers.address[first]) - module.base
         yield Root(
             RootKind.GLOBAL,
             Strength.GLOBAL,
             pointers.target[first:end],
-            name or offset,
-            place=module.name if name else None,
+            partial(variable_name, mangled) if mangled else f"{module.name}+{offset:#x}",
+            place=module.name if mangled else None,
             library=module.name,
             inner=is_inner[first:end],
             words=pointers.address[first:end],
-            address=int(table.ranges.start[symbol[first]]) if table and name else None,
+            address=int(table.ranges.start[row]) if table and mangled else None,
         )

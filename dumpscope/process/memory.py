@@ -22,6 +22,7 @@ ByteOrder = Literal["<", ">"]
 PAGE = 4096
 WINDOW = 16 * MIB
 MANY_ADDRESSES = 1000
+_READ_BY_LOOP = (np.int64, np.uint32)  # each type is compiled apart, and the others are rare
 HIGHEST_END = LOW_63_BITS - MIB  # so that rounding an address up never overflows
 
 
@@ -47,15 +48,16 @@ def word_index(space: WordSpace, address: int, count: int) -> int:
 
 
 @hot_loop
-def _read_words(at_every_byte: Array, pieces: tuple[Array, Array, Array], addresses: Array) -> None:
-    """Turns each address into the 8 bytes there, or zero."""
-    (start, end, offset), row = pieces, 0
+def _read_each(at_every_byte: Array, size: int, pieces: tuple[Array, ...], addresses: Array, found: Array) -> None:
+    """The value of `size` bytes at each address, or zero."""
+    starts, ends, offsets = pieces
+    first = last = shift = 0  # the addresses that the latest piece has, and how they become offsets
     for place in range(len(addresses)):
         address = addresses[place]
-        if not start[row] <= address < end[row]:
-            row = last_at_most(start, 0, len(start), address)
-        is_captured = start[row] <= address <= end[row] - 8
-        addresses[place] = at_every_byte[offset[row] + address - start[row]] if is_captured else 0
+        if not first <= address < last:
+            row = last_at_most(starts, 0, len(starts), address)
+            first, last, shift = starts[row], ends[row] - size + 1, offsets[row] - starts[row]
+        found[place] = at_every_byte[address + shift] if first <= address < last else 0
 
 
 class AddressSpace:
@@ -156,15 +158,13 @@ class AddressSpace:
     def gather(self, addresses: Array, dtype: DTypeLike | None = None) -> Array:
         """One value (by default a word) from each address, as int64. Zero where it is not captured."""
         item = self.word_dtype if dtype is None else np.dtype(dtype).newbyteorder(self.byte_order)
-        if not self or len(self.data) < item.itemsize:
+        if not self or len(self.data) < item.itemsize or not np.size(addresses):
             return np.zeros(np.shape(addresses), np.int64)
         at_every_byte: Array = np.ndarray(len(self.data) - item.itemsize + 1, item, self.data, strides=(1,))
-        if np.size(addresses) > MANY_ADDRESSES and item == np.int64 and is_compiling():
-            found, pieces = (
-                np.array(addresses, np.int64, order="C"),
-                (self.captured.start, self.captured.end, self.offset),
-            )
-            _read_words.run(ALWAYS, at_every_byte, pieces, found.reshape(-1))
+        if np.size(addresses) > MANY_ADDRESSES and item in _READ_BY_LOOP and is_compiling():
+            found, pieces = np.empty(addresses.shape, np.int64), (self.captured.start, self.captured.end, self.offset)
+            in_order = np.ascontiguousarray(addresses, np.int64).reshape(-1)
+            _read_each.run(ALWAYS, at_every_byte, item.itemsize, pieces, in_order, found.reshape(-1))
             return found
         offsets = self.offsets(addresses, item.itemsize)
         return np.where(offsets >= 0, at_every_byte[offsets].astype(np.int64, copy=False), 0)

@@ -34,6 +34,13 @@ def sorted_set(values: Array) -> Array:
     return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
 
 
+def selected(columns: Iterable[Array], rows: Array | slice) -> list[Array]:
+    """Those rows of each column. A mask becomes indexes first: numpy applies those several times as fast."""
+    if isinstance(rows, np.ndarray) and rows.dtype == bool:
+        rows = np.flatnonzero(rows)
+    return [column[rows] for column in columns]
+
+
 def positions(count: Array) -> tuple[Array, Array]:
     """For rows of the given lengths laid end to end: each element's row, and its place in that row."""
     row = np.repeat(np.arange(len(count)), count)

@@ -12,7 +12,7 @@ from dumpscope.runtimes.cpython.frames import FRAME_OWNERS, function_name, kept_
 from dumpscope.runtimes.cpython.heap import Heap
 from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, thread_local_dicts
 from dumpscope.runtimes.cpython.types import Objects
-from dumpscope.support.ranges import Array, row_at, sorted_set
+from dumpscope.support.ranges import Array, row_at
 from dumpscope.support.text import clean_name
 
 _MOST_BASES = 64
@@ -41,9 +41,9 @@ class Labels:
             yield from self._of_frame(source, target)
         dicts = [read(reader, self.types, source).value for read in (instance_dicts, thread_local_dicts)]
         for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
-            keys = items.key[items.value == target]
-            yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
-            yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
+            if len(keys := items.key[items.value == target]):
+                yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
+                yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
                 yield Step(StepKind.ATTRIBUTE, name)
@@ -99,12 +99,12 @@ class Labels:
     @cached_property
     def _names_in_code(self) -> Array:
         """Sorted. The compiler and `setattr` both intern names, so equal ones are one string."""
-        reader, blocks, layout = self.reader, self.heap.blocks, self.reader.layout
+        reader, blocks, layout, distinct = self.reader, self.heap.blocks, self.reader.layout, self.heap.distinct
         code, functions = (
             objects_in(blocks, blocks_of_types(blocks, self.types.built_on(name))).address
             for name in ("code", "function")
         )
-        code = sorted_set(np.r_[code, reader.gather(functions + layout.function_code), self._running_code])
+        code = distinct(np.r_[code, reader.gather(functions + layout.function_code), self._running_code])
         fields = (layout.code.names, layout.code.local_names, layout.code.constants)
-        found = sorted_set(reader.items_of_tuples(np.concatenate([reader.gather(code + field) for field in fields])))
-        return sorted_set(np.r_[found, reader.items_of_tuples(found)])  # a call's keywords are a tuple
+        found = distinct(reader.items_of_tuples(np.concatenate([reader.gather(code + field) for field in fields])))
+        return distinct(np.r_[found, reader.items_of_tuples(found)])  # a call's keywords are a tuple

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from dumpscope.heap.directory import Directory, locate
+from dumpscope.heap.directory import Directory, likely_row, locate
 from dumpscope.process.memory import WordSpace, word_index
 from dumpscope.support.compiled import hot_loop
+from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
+from dumpscope.support.searching import last_near
 
 NO_OBJECT = -1
 _DEBUG_PADDING = int.from_bytes(b"\xfd" * 7, "little", signed=True)  # what the debug allocator puts before a block
@@ -168,13 +170,17 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, direct
 
 @hot_loop
 def find_objects(blocks: Blocks, directory: Directory, addresses: Array, rows: Array) -> None:
+    """All rows are guessed first, so that the search from each guess can ask for its memory ahead."""
     start, _, header, kinds, _, _ = blocks
     for place in range(len(addresses)):
-        address, rows[place] = addresses[place], -1
-        if start[0] <= address <= start[-1] + header[-1]:
-            row = locate(directory, start, address)
-            if kinds[row] >= 0 and start[row] + header[row] == address:
-                rows[place] = row
+        rows[place] = likely_row(directory, addresses[place])
+    for place in range(len(addresses)):
+        ahead = rows[min(place + AHEAD, len(addresses) - 1)]
+        prefetch(start, ahead)
+        prefetch(header, ahead)
+        prefetch(kinds, ahead)
+        row = last_near(start, addresses[place], rows[place])
+        rows[place] = row if (kinds[row] >= 0) & (start[row] + header[row] == addresses[place]) else -1
 
 
 @hot_loop

@@ -47,7 +47,7 @@ def pointed_to(reader: Reader, types: Types, objects: Objects) -> Array:
 
 def instance_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
     """The `__dict__` of each instance, class and module that has one."""
-    offset = reader.gather(types.address + reader.at.tp_dictoffset) * ~has_managed_dict(reader, types)
+    offset = types.dict_offset * ~has_managed_dict(reader, types)
     rows = np.flatnonzero(offset[objects.type] > 0)
     plain = Words(rows, reader.gather(objects.address[rows] + offset[objects.type[rows]]))
     row, value = map(np.concatenate, zip(plain, _managed_dicts(reader, types, objects), strict=True))
@@ -60,7 +60,7 @@ def thread_local_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
 
 
 def may_have_parts(reader: Reader, types: Types) -> Array:
-    has_dict = (reader.gather(types.address + reader.at.tp_dictoffset) > 0) | has_managed_dict(reader, types)
+    has_dict = (types.dict_offset > 0) | has_managed_dict(reader, types)
     return has_dict | types.built_on("function", "_local")
 
 

@@ -1,8 +1,9 @@
 """Every type in the process, found by descending from `object` through each type's table of subclasses."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,8 @@ class Types:
     is_builtin: Array  # whether that C code is exactly what `shape` describes
     namespace: Array
     is_class: Array  # defined in Python
-    native_name: Array  # of the nearest of itself and its bases that C code defines
+    native_name: list[str]  # of the nearest of itself and its bases that C code defines
+    dict_offset: Array  # tp_dictoffset
 
     def __len__(self) -> int:
         return len(self.address)
@@ -97,7 +99,16 @@ class Types:
 
     def built_on(self, *names: str) -> Array:
         """Which types are one of these C types, or a class derived from one."""
-        return np.isin(self.native_name, names)
+        found = np.zeros(len(self), bool)
+        found[[row for name in names for row in self._by_native_name.get(name, ())]] = True
+        return found
+
+    @cached_property
+    def _by_native_name(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, name in enumerate(self.native_name):
+            rows[name].append(row)
+        return rows
 
     @property
     def has_tail(self) -> Array:
@@ -151,7 +162,8 @@ def find_types(process: Process, binaries: Binaries, reader: Reader, build: Buil
         is_builtin,
         namespace,
         is_class,
-        np.array(names)[native],
+        [names[row] for row in native.tolist()],
+        reader.gather(address + reader.at.tp_dictoffset),
     )
 
 
@@ -206,9 +218,8 @@ def _own_shapes(reader: Reader, address: Array, names: list[str], flags: Array, 
     for flag, value in _SHAPE_BY_FLAG.items():
         shape[(flags & flag != 0) & (flags[base] & flag == 0)] = value
     for row, name in enumerate(names):
-        value, sizes = _SHAPE_BY_NAME.get(name, (Shape.OTHER, range(0)))
-        if int(size[row]) - reader.layout.growth in sizes:
-            shape[row] = value
+        if name in _SHAPE_BY_NAME and int(size[row]) - reader.layout.growth in _SHAPE_BY_NAME[name][1]:
+            shape[row] = _SHAPE_BY_NAME[name][0]
     # References and both kinds of proxy share a destructor.
     destructor = reader.gather(address + reader.at.tp_dealloc)
     is_reference = np.isin(names, ["ReferenceType", "weakref"]) & (flags & at.HEAP_TYPE == 0)
