@@ -67,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # One analysis makes few cycles, and collecting among the libraries' objects takes a fifth of its time.
         gc.disable()
         atexit.register(gc.freeze)
+        # A thread between two compiled loops would wait the usual 5 ms for one that runs Python.
+        sys.setswitchinterval(0.0002)
     if argv is None:
         on_first_compile.append(start_compiling)
         streams.exit_on_bus_error(f"dumpscope: {INPUT_SHRANK}\n", EXIT_UNUSABLE)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dumpscope.heap.blocks import narrowest
 from dumpscope.support.columns import Growing, column
-from dumpscope.support.compiled import compiles, hot_loop
+from dumpscope.support.compiled import hot_loop
 from dumpscope.support.ranges import Array, selected
 
 
@@ -57,14 +57,6 @@ class Edges(NamedTuple):
     def sources(self, edges: Array) -> Array:
         return np.searchsorted(self.start, edges.astype(self.start.dtype), "right") - 1
 
-    def pairs(self) -> "Pairs":
-        source = column(len(self.target), np.int32)
-        if compiles(self.steps):
-            _spell_out.run(self.steps, self.start, source)
-        else:
-            source[:] = np.repeat(np.arange(self.nodes), np.diff(self.start))
-        return Pairs(source, self.target, self.strength)
-
 
 class Pairs(NamedTuple):
     """Edges in any order."""
@@ -95,17 +87,22 @@ class PairList:
         return Pairs(*(growing.values for growing in self._columns))
 
 
-def by_source(parts: Sequence[tuple[Pairs, Array | None]], nodes: int) -> Edges:
-    """Each part comes with the nodes that its numbers stand for, or None. Edges from a node to itself are dropped."""
-    count = sum(len(pairs.source) for pairs, _ in parts)
+def by_source(parts: Sequence[tuple[Pairs | Edges, Array | None]], nodes: int) -> Edges:
+    """Edges from a node to itself are dropped.
+
+    Each part comes with the nodes that its numbers stand for. Pairs may come with None, where those are the numbers.
+    """
+    count = sum(len(part.target) for part, _ in parts)
     # Node `n` is counted in row `n + 2`. Filling moves row `n + 1` from the start of its edges to their end.
     start, unchanged = column(nodes + 2, narrowest(count)), np.zeros(0, np.int32)
-    for pairs, node in parts:
-        _count.run(count, pairs, unchanged if node is None else node, start[2:])
+    for part, node in parts:
+        loop = _count if isinstance(part, Pairs) else _count_listed
+        loop.run(count, part, unchanged if node is None else node, start[2:])
     np.cumsum(start, dtype=start.dtype, out=start)
     edges = Edges(start[1:], column(start[-1], np.int32), column(start[-1], np.uint8))
-    for pairs, node in parts:
-        _fill.run(count, pairs, unchanged if node is None else node, edges)
+    for part, node in parts:
+        loop = _fill if isinstance(part, Pairs) else _fill_listed
+        loop.run(count, part, unchanged if node is None else node, edges)
     return edges._replace(start=start[:-1])
 
 
@@ -133,7 +130,23 @@ def _fill(pairs: Pairs, node: Array, edges: Edges) -> None:
 
 
 @hot_loop
-def _spell_out(start: Array, source: Array) -> None:
-    for node in range(len(start) - 1):
-        for edge in range(start[node], start[node + 1]):
-            source[edge] = node
+def _count_listed(listed: Edges, node: Array, degree: Array) -> None:
+    start, targets, _ = listed
+    for row in range(len(start) - 1):
+        others = 0
+        for edge in range(start[row], start[row + 1]):
+            others += targets[edge] != row
+        degree[node[row]] += others
+
+
+@hot_loop
+def _fill_listed(listed: Edges, node: Array, edges: Edges) -> None:
+    start, targets, strength = listed
+    next_edge, edge_target, edge_strength = edges
+    for row in range(len(start) - 1):
+        place = next_edge[node[row]]
+        for edge in range(start[row], start[row + 1]):
+            if targets[edge] != row:
+                edge_target[place], edge_strength[place] = node[targets[edge]], strength[edge]
+                place += 1
+        next_edge[node[row]] = place

@@ -9,7 +9,7 @@ import numpy as np
 
 from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
-from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
+from dumpscope.heap.edges import Edges, PairList, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.handles import handle_edges, mapped_buffers
 from dumpscope.heap.lookup import Pointers
@@ -25,13 +25,15 @@ from dumpscope.process.dump import Process
 from dumpscope.report.holders import RootKind
 from dumpscope.support.columns import column, column_of
 from dumpscope.support.compiled import hot_loop
-from dumpscope.support.parallel import computed, in_steps, rows_where, side_by_side
-from dumpscope.support.ranges import Array, Ranges, row_at, sorted_set
+from dumpscope.support.parallel import computed, in_background, in_steps, rows_where
+from dumpscope.support.ranges import Array, Ranges, row_at, selected, sorted_set
+from dumpscope.support.searching import count_at_most
 
 UNHELD = "references that nothing holds"
 # In place of a runtime's own, once the graph has them.
 _NO_EDGES = Edges(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.uint8))
 _CLASSES = (TypeKind.CLASS, TypeKind.OWN_CLASS)
+_FIELD, _POINTER, _INTERIOR, _DATA = map(np.uint8, (Strength.FIELD, Strength.POINTER, Strength.INTERIOR, Strength.DATA))
 TAG_ROOM = 2  # a pointer to an object may carry a flag in its lowest bit
 
 
@@ -53,10 +55,11 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
     scanner = Scanner(process.memory, _targets(nodes), extent, room)
     state = Ranges.union(each.state for each in objects)
     roots = [replace(root, targets=each.node[root.targets]) for each in nodes.runtimes for root in each.objects.roots]
-    roots += _leaving_temporaries(find_roots(process, heaps, state, scanner, symbols), roots)
+    scanned = in_background(len(nodes.blocks), partial(find_roots, process, heaps, state, scanner, symbols))
+    found = scanner.pairs_in(extent - heaps.unused, _Words(nodes).weighed) if objects else PairList(0)
+    roots += _leaving_temporaries(scanned(), roots)
     if objects:
         assert nodes.native is not None
-        found = scanner.pairs_in(extent - heaps.unused, _Words(nodes).weighed)
         for runtime in nodes.runtimes:
             for pairs in handle_edges(process.memory, nodes.blocks, nodes.native, runtime):
                 found.add(pairs)
@@ -66,22 +69,21 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
     groups = [root for root in roots if not root.is_its_target]
     of_groups = _edges_of(groups)
     if objects:
-        count, from_groups = len(nodes.blocks), of_groups.pairs()
-        from_groups = from_groups._replace(source=from_groups.source + np.int32(count))
-        references = [(each.objects.edges.pairs(), each.node) for each in nodes.runtimes]
+        count = len(nodes.blocks)
+        group = np.repeat(np.arange(count, count + len(groups), dtype=np.int32), np.diff(of_groups.start))
+        from_groups = Pairs(group, of_groups.target, of_groups.strength)
+        references = [(each.objects.edges, each.node) for each in nodes.runtimes]
         edges = by_source([*references, (pointers, None), (from_groups, None)], count + len(groups))
-        del references
     else:
         edges = scanner.between(nodes.blocks, extent - heaps.unused, of_groups)
     starts = Starts.of(roots, len(nodes.blocks))
-    # One core sizes and names the blocks while the other follows their edges.
-    (size, native_types), (shapes, reach) = side_by_side(
-        edges.steps,
-        lambda: _sizes_and_types(nodes, heaps, edges.nodes, symbols),
-        lambda: (_shapes(process, heaps, nodes, edges, roots), find_reach(edges, starts)),
-    )
-    if shapes is not None:
-        add_shapes(native_types.type, shapes)
+    # Other cores size and name the blocks while this one follows their edges.
+    sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, symbols))
+    shapes = in_background(edges.steps, partial(_shapes, process, heaps, nodes, edges, roots))
+    reach = find_reach(edges, starts)
+    size, native_types = sizes_and_types()
+    if shapes() is not None:
+        add_shapes(native_types.type, shapes())
     types, names, kinds, first_native = _all_types(nodes, native_types, edges.nodes)
     return Graph(
         process.memory,
@@ -134,7 +136,7 @@ def _unknown_to(objects: Sequence[ObjectGraph], blocks: Allocations) -> Array:
     def holds_none(rows: slice) -> Array:
         start, end = blocks.start[rows], blocks.start[rows] + blocks.size[rows]
         starts = (each.blocks.start for each in objects)
-        return np.all([np.searchsorted(each, start) == np.searchsorted(each, end) for each in starts], axis=0)
+        return np.all([count_at_most(each, start - 1) == count_at_most(each, end - 1) for each in starts], axis=0)
 
     return rows_where(holds_none, len(blocks))
 
@@ -146,7 +148,7 @@ def _merged(tables: list[Allocations]) -> tuple[Allocations, list[Array]]:
         found, start = np.arange(rows.start, rows.stop), tables[own].start[rows]
         for other, table in enumerate(tables):
             if other != own and len(table):
-                found += np.searchsorted(table.start, start, "right" if other < own else "left")
+                found += count_at_most(table.start, start if other < own else start - 1)
         return found
 
     nodes = [computed(partial(places, own), len(table), np.int32) for own, table in enumerate(tables)]
@@ -191,28 +193,32 @@ class _Words:
         assert nodes.owner is not None and nodes.type is not None
         self.blocks, self.runtimes, self.owner, self.type = nodes.blocks, nodes.runtimes, nodes.owner, nodes.type
         types = [each.objects.types for each in nodes.runtimes]
-        # The last row of each is for native blocks.
-        self.has_pointers = np.concatenate([*(each.has_pointers for each in types), [False]])
-        self.is_extension = np.isin(np.concatenate([*(each.kind for each in types), [0]]), _CLASSES)
+        self.has_pointers = np.concatenate([each.has_pointers for each in types])
+        self.is_extension = np.isin(np.concatenate([each.kind for each in types]), _CLASSES)
 
     def weighed(self, pointers: Pointers) -> Pairs:
-        source = self.blocks.index(pointers.address)
-        is_written = (source >= 0) & ~self._is_past_its_object(source, pointers.address)
-        source, (_, target, strength) = source[is_written], pointers.where(is_written)
-        owner, kind = self.owner[source], self.type[source]
-        in_fields = (owner == source) & self.has_pointers[kind]
+        source = count_at_most(self.blocks.start, pointers.address) - 1
+        kind, end = self.type.take(source), self.blocks.start.take(source) + self.blocks.size.take(source)
+        is_written = (
+            (source >= 0) & (pointers.address < end) & ~self._is_past_its_object(source, kind, pointers.address)
+        )
+        source, kind, target, strength = selected((source, kind, pointers.target, pointers.strength), is_written)
+        owner, of_objects = self.owner.take(source), np.flatnonzero(kind >= 0)
+        is_kept = owner != target
+        source, kind, holder, held, given = selected((source, kind, owner, target, strength), of_objects)
+        in_fields = (holder == source) & self.has_pointers.take(kind)
         # An extension's object may point into a buffer that it aligned. The runtime's own do not.
-        inner = np.where(self.is_extension[kind], Strength.POINTER, Strength.INTERIOR)
-        from_object = np.where(strength == Strength.POINTER, Strength.FIELD, inner)
-        weighed = np.select([kind < 0, in_fields], [strength, from_object], Strength.DATA).astype(np.uint8)
+        inner = np.where(self.is_extension.take(kind), _POINTER, _INTERIOR)
+        strength[of_objects] = np.where(in_fields, np.where(given == _POINTER, _FIELD, inner), _DATA)
         # Of references between objects, the runtime has told.
-        return Pairs(owner, target, weighed).where(((self.type[target] < 0) | ~in_fields) & (owner != target))
+        is_kept[of_objects] &= (self.type.take(held) < 0) | ~in_fields
+        return Pairs(owner, target, strength).where(is_kept)
 
-    def _is_past_its_object(self, node: Array, address: Array) -> Array:
+    def _is_past_its_object(self, node: Array, kinds: Array, address: Array) -> Array:
         """What follows an object in its block is stale."""
         is_past = np.zeros(len(node), bool)
         for runtime in self.runtimes:
-            objects, kind = runtime.objects, self.type[node] - runtime.first_type
+            objects, kind = runtime.objects, kinds - runtime.first_type
             if objects.types.size is not None:
                 places = np.flatnonzero((node >= 0) & (kind >= 0) & (kind < len(objects.types.size)))
                 rows = runtime.rows(node[places])
@@ -272,15 +278,15 @@ def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, li
 
 def _sizes(nodes: _Nodes, heaps: AllHeaps, count: int) -> Array:
     if nodes.owner is None:
-        return column_of(in_steps(heaps.costs, len(heaps.blocks)), count, narrowest(heaps.extent.total))
+        return computed(heaps.costs, len(heaps.blocks), narrowest(heaps.extent.total), count)
     blocks = nodes.blocks
     size = column(count, narrowest(int(blocks.size.sum()) + heaps.extent.total))
     _add_sizes.run(len(blocks), nodes.owner, blocks.size, size)
 
     def overhead(rows: slice) -> tuple[Array, Array]:
         """Of the allocators' blocks that are nodes, and were not dealt out again."""
-        node = row_at(blocks.start, heaps.blocks.start[rows])
-        is_whole = (node >= 0) & (blocks.size[node] == heaps.blocks.size[rows])
+        node = count_at_most(blocks.start, heaps.blocks.start[rows]) - 1
+        is_whole = (blocks.start[node] == heaps.blocks.start[rows]) & (blocks.size[node] == heaps.blocks.size[rows])
         return node[is_whole], (heaps.costs(rows) - heaps.blocks.size[rows])[is_whole]
 
     for node, more in in_steps(overhead, len(heaps.blocks) if len(blocks) else 0):

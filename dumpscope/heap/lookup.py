@@ -10,8 +10,9 @@ from dumpscope.heap.directory import Directory, directory_of, likely_row, locate
 from dumpscope.heap.edges import Strength
 from dumpscope.support.compiled import compiles, hot_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
-from dumpscope.support.ranges import Array, selected
+from dumpscope.support.ranges import Array, Ranges, positions, selected
 
+SIEVE_PAGES, _PAGE_BITS = 1 << 19, 12
 _POINTER, _INTERIOR = int(Strength.POINTER), int(Strength.INTERIOR)
 
 
@@ -40,7 +41,8 @@ class Lookup:
             return NO_POINTERS
         if compiles(self._steps):
             found = Pointers(*(np.empty(len(words), column.dtype) for column in NO_POINTERS))
-            count = _find.run(self._steps, words, blocks.start, blocks.size, self._directory, self._word, found)
+            tables = blocks.start, blocks.size, self._directory, self._sieve
+            count = _find.run(self._steps, words, *tables, self._word, found)
             places, target, strength = found.where(slice(count))
             return Pointers(address + places * words.itemsize, target.copy(), strength.copy())
         places = np.flatnonzero((words >= blocks.start[0]) & (words < blocks.start[-1] + blocks.size[-1]))
@@ -53,14 +55,35 @@ class Lookup:
     def _directory(self) -> Directory:
         return directory_of(self._blocks.start, self._steps)
 
+    @cached_property
+    def _sieve(self) -> Array:
+        """By page, modulo its length: whether a block may lie there. Empty where nearly all of it would be true.
+
+        Beside a runtime, most pointers lead to its objects, which are no targets. This spares their look-ups.
+        """
+        blocks = self._blocks
+        if len(blocks) > 4 * SIEVE_PAGES or blocks.size.sum() > SIEVE_PAGES << _PAGE_BITS:
+            return np.zeros(0, bool)
+        pages = Ranges.of(blocks.start >> _PAGE_BITS, ((blocks.start + blocks.size - 1) >> _PAGE_BITS) + 1)
+        (row, place), sieve = positions(pages.end - pages.start), np.zeros(SIEVE_PAGES, bool)
+        sieve[(pages.start[row] + place) % SIEVE_PAGES] = True
+        return sieve
+
 
 @hot_loop
-def _find(words: Array, start: Array, size: Array, directory: Directory, word: int, found: Pointers) -> int:
+def _find(
+    words: Array, start: Array, size: Array, directory: Directory, sieve: Array, word: int, found: Pointers
+) -> int:
     places, targets, strength = found
     lowest, highest, candidates = start[0], start[len(start) - 1] + size[len(start) - 1], 0
     for place in range(len(words)):
         places[candidates] = place
         candidates += (words[place] >= lowest) & (words[place] < highest)
+    if len(sieve):
+        unsifted, candidates = candidates, 0
+        for place in places[:unsifted]:
+            places[candidates] = place
+            candidates += sieve[(words[place] >> _PAGE_BITS) & (SIEVE_PAGES - 1)]
     row = count = 0
     for candidate in range(candidates):
         place = places[candidate]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dumpscope.support.compiled import ALWAYS, hot_loop, is_compiling
+from dumpscope.support.parallel import in_parallel
 from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, signed
 from dumpscope.support.searching import last_at_most
 from dumpscope.support.text import MIB
@@ -222,12 +223,8 @@ class AddressSpace:
         """Captured pages that hold only zeros, holes included."""
         found = [self.captured - self.stored]
         whole_pages = Ranges(-(-self.stored.start // PAGE) * PAGE, self.stored.end // PAGE * PAGE)
-        for address, window in self.windows(whole_pages[whole_pages.end > whole_pages.start]):
-            pages = window.view(np.uint64).reshape(-1, PAGE // 8)
-            if pages[:, :16].any(axis=1).all():  # the usual case, settled by a glance at each page
-                continue
-            start = address + PAGE * np.flatnonzero(np.bitwise_or.reduce(pages, axis=1) == 0)
-            found.append(Ranges(start, start + PAGE))
+        windows = self.windows(whole_pages[whole_pages.end > whole_pages.start])
+        found += in_parallel(lambda window: _zero_pages(*window), windows, lambda window: len(window[1]) > MIB)
         return Ranges.union(found)
 
     def _addresses_of(self, file_extents: Ranges) -> Ranges:
@@ -239,6 +236,14 @@ class AddressSpace:
         shift = (self.captured.start - self.offset)[by_offset[in_file.index(kept.start)]]
         # In whole pages, since a writer need not align memory to the file's blocks.
         return self.captured & Ranges.of((kept.start + shift) // PAGE * PAGE, -(-(kept.end + shift) // PAGE) * PAGE)
+
+
+def _zero_pages(address: int, window: Array) -> Ranges:
+    pages = window.view(np.uint64).reshape(-1, PAGE // 8)
+    if pages[:, :16].any(axis=1).all():  # the usual case, settled by a glance at each page
+        return Ranges.of()
+    start = address + PAGE * np.flatnonzero(np.bitwise_or.reduce(pages, axis=1) == 0)
+    return Ranges(start, start + PAGE)
 
 
 def _pieces(start: ArrayLike, size: ArrayLike, offset: ArrayLike, file_size: int) -> tuple[Ranges, Array]:

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +20,6 @@ ROWS_PER_STEP = 1 << 17  # of a long column, where temporaries for all of it wou
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Other = TypeVar("Other")
 
 
 def usable_cores() -> int:
@@ -43,13 +43,17 @@ def in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(steps: int, one: Callable[[], Result], other: Callable[[], Other]) -> tuple[Result, Other]:
-    """For hot loops. Interpreted, they would gain nothing from a thread, and Ctrl-C could not stop them there."""
+def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts the work on a thread, and gives a function that waits for its result.
+
+    Interpreted hot loops would gain nothing there, and Ctrl-C could not stop them. So few steps are done when asked for.
+    """
     if not compiles(steps):
-        return one(), other()
-    with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(other)
-        return one(), second.result()
+        return cache(work)
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future.result
 
 
 def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:
@@ -66,9 +70,9 @@ def rows_where(test: Callable[[slice], Array], length: int) -> Array:
     return found.values
 
 
-def computed(work: Callable[[slice], Array], length: int, dtype: DTypeLike) -> Array:
+def computed(work: Callable[[slice], Array], length: int, dtype: DTypeLike, padded_to: int = 0) -> Array:
     """As `work(slice(length))`, with no temporary of that length."""
-    whole = column(length, dtype)
+    whole = column(max(length, padded_to), dtype)
     deque(in_steps(lambda rows: whole.__setitem__(rows, work(rows)), length), 0)
     return whole
 

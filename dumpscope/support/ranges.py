@@ -36,9 +36,10 @@ def sorted_set(values: Array) -> Array:
 
 def selected(columns: Iterable[Array], rows: Array | slice) -> list[Array]:
     """Those rows of each column. A mask becomes indexes first: numpy applies those several times as fast."""
-    if isinstance(rows, np.ndarray) and rows.dtype == bool:
-        rows = np.flatnonzero(rows)
-    return [column[rows] for column in columns]
+    if isinstance(rows, slice):
+        return [column[rows] for column in columns]
+    indexes = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return [column.take(indexes) for column in columns]
 
 
 def positions(count: Array) -> tuple[Array, Array]:

@@ -1,6 +1,8 @@
-"""The binary search that hot loops share."""
+"""Searches of sorted arrays, mostly for hot loops."""
 
-from dumpscope.support.compiled import hot_loop
+import numpy as np
+
+from dumpscope.support.compiled import compiles, hot_loop
 from dumpscope.support.ranges import Array
 
 
@@ -23,3 +25,20 @@ def last_near(values: Array, wanted: int, near: int) -> int:
     while high < len(values) and values[high] <= wanted:
         low, high, step = high, min(high + step, len(values)), step * 4
     return last_at_most(values, low, high - low, wanted)
+
+
+def count_at_most(values: Array, ascending: Array) -> Array:
+    """As `np.searchsorted(values, ascending, "right")`, which starts nearly afresh for each."""
+    if not (len(values) and compiles(steps := len(values) + len(ascending))):
+        return np.searchsorted(values, ascending, "right")
+    counts = np.empty(len(ascending), np.int64)
+    _count_at_most.run(steps, values, ascending, counts)
+    return counts
+
+
+@hot_loop
+def _count_at_most(values: Array, ascending: Array, counts: Array) -> None:
+    row = 0
+    for place in range(len(ascending)):
+        row = last_near(values, ascending[place], row)
+        counts[place] = row + (values[row] <= ascending[place])

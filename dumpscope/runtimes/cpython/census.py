@@ -21,7 +21,7 @@ from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import compiles
-from dumpscope.support.parallel import rows_where, side_by_side
+from dumpscope.support.parallel import in_background, rows_where
 from dumpscope.support.ranges import Array
 
 STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or not at all
@@ -54,11 +54,9 @@ def take_census(reader: Reader, types: Types, arenas: Arenas, allocations: Alloc
     # The pools' own counts say where the second half's blocks go, unless one was caught halfway through a change.
     half = int(np.searchsorted(before, before[-1] // 2))
     middle = int(before[half])
-    (found, broken, instances), (more, more_broken, more_instances) = side_by_side(
-        most,
-        partial(identify, slice(half), slice(0, middle)),
-        partial(identify, slice(half, None), slice(middle, None)),
-    )
+    second_half = in_background(most, partial(identify, slice(half, None), slice(middle, None)))
+    found, broken, instances = identify(slice(half), slice(0, middle))
+    more, more_broken, more_instances = second_half()
     if found == middle:
         found, broken, instances = found + more, broken + more_broken, instances + more_instances
     else:
@@ -77,8 +75,8 @@ def block_index(blocks: Blocks, addresses: Array) -> Array:
 
 
 def objects_in(blocks: Blocks, rows: Array) -> Objects:
-    header = blocks.header[rows]
-    return Objects(blocks.start[rows] + header, blocks.type[rows], blocks.size[rows].astype(np.int64) - header)
+    start, size, header, kind = (each.take(rows) for each in (blocks.start, blocks.size, blocks.header, blocks.type))
+    return Objects(start + header, kind, size.astype(np.int64) - header)
 
 
 def object_rows(blocks: Blocks, directory: Directory, addresses: Array) -> Array:

@@ -16,9 +16,9 @@ import numpy as np
 
 from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.edges import Edges, PairList, Pairs, Strength, by_source
+from dumpscope.heap.marking import mark_onward
 from dumpscope.heap.naming import Root, TypeKind
 from dumpscope.heap.objects import ObjectGraph, ObjectTypes
-from dumpscope.heap.reach import Starts, find_reach
 from dumpscope.report.holders import RootKind
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
@@ -36,7 +36,7 @@ from dumpscope.runtimes.cpython.reasons import Reasons
 from dumpscope.runtimes.cpython.references import has_fields, may_have_parts, parts_of, possible_references, references
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
-from dumpscope.support.parallel import computed, in_steps, rows_where
+from dumpscope.support.parallel import computed, in_background, in_steps, rows_where
 from dumpscope.support.ranges import Array, Ranges, positions
 
 GARBAGE = "garbage cycles"
@@ -64,7 +64,7 @@ class _Table:
         """What `keep` makes of the words in the objects of these types, given each word's row and value."""
 
         def some(step: slice) -> list[Result]:
-            rows = step.start + np.flatnonzero(is_wanted[self.blocks.type[step]])
+            rows = step.start + np.flatnonzero(is_wanted.take(self.blocks.type[step]))
             found = read(self.reader, self.types, objects_in(self.blocks, rows)) if len(rows) else ()
             return [keep(rows[row], value) for row, value in found]
 
@@ -103,17 +103,18 @@ def build_graph(
     roots += [*exceptions, find.atexit_root(heap, interpreter, table.rows)]
     has_memory_error = any(types.built_on("MemoryError")[blocks.type[root.targets]].any() for root in exceptions)
     edges, counts_more = _edges(table, variables.value, modules)
-    is_held_natively, garbage = _beyond_variables(table, edges, roots, counts_more)
-    roots += find.temporary_roots(heap, stacks, table.rows, is_held_natively)
+    beyond = in_background(table.length, partial(_beyond_variables, table, edges, roots, counts_more))
+    labels = Labels(heap, np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64))
     kinds = origins.type_kinds(types)
-    garbage = _tops_of_garbage(heap, kinds, edges, garbage)
-    roots += [find.interpreter_root(heap, interpreter), Root(RootKind.GARBAGE, Strength.ORPHAN, garbage, GARBAGE)]
-    running = np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64)
-    is_data = types.is_builtin & np.isin(types.shape, (*FULLY_KNOWN, Shape.STR))
-    fixed_size = types.size * ~varies_in_size(reader, types)
     large = table.read(large_integers, types.flags & at.IS_INT != 0, Words)
     integers, numbers = map(np.concatenate, zip(Words(*np.zeros((2, 0), np.int64)), *large, strict=True))
     fields = extension_fields(reader, types, blocks, kinds, heap.instances)
+    is_held_natively, garbage = beyond()
+    roots += find.temporary_roots(heap, stacks, table.rows, is_held_natively)
+    garbage = _tops_of_garbage(heap, kinds, edges, garbage)
+    roots += [find.interpreter_root(heap, interpreter), Root(RootKind.GARBAGE, Strength.ORPHAN, garbage, GARBAGE)]
+    is_data = types.is_builtin & np.isin(types.shape, (*FULLY_KNOWN, Shape.STR))
+    fixed_size = types.size * ~varies_in_size(reader, types)
     return ObjectGraph(
         runtime="cpython",
         blocks=Allocations(blocks.start, blocks.size),
@@ -121,7 +122,7 @@ def build_graph(
         types=ObjectTypes(types.names, kinds, ~is_data, fixed_size),
         edges=edges,
         roots=roots,
-        step=Labels(heap, running).step,
+        step=labels.step,
         texts=lambda rows: reader.texts(objects_in(blocks, rows).address),
         previews=lambda rows: previews(reader, types, objects_in(blocks, rows).address),
         slots=partial(slots, heap),
@@ -155,20 +156,20 @@ def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edg
         np.subtract.at(missing, held[held >= 0], np.int32(1))
     sure = len(found.pairs.source)
     for pairs in table.pairs(possible_references, has_fields(reader, table.types)):
-        found.add(pairs.where(missing[pairs.target] != 0))
+        found.add(pairs.where(missing.take(pairs.target) != 0))
     possible = found.pairs.where(slice(sure, None))
     for pairs in in_steps(possible.where, len(possible.source)):
         np.subtract.at(missing, pairs.target, np.int32(1))
     for source, target, strength in in_steps(possible.where, len(possible.source)):
         # Too many were found, and a frame's tail is where stale words are.
-        strength[(missing[target] < 0) & table.types.has_tail[blocks.type[source]]] = Strength.FIELD
+        strength[(missing.take(target) < 0) & table.types.has_tail.take(blocks.type.take(source))] = Strength.FIELD
     user, owner = (table.owner[side] for side in table.heap.sharers)
     sharers = Pairs.of(user, owner, Strength.FIELD).where((user >= 0) & (owner >= 0))
     edges = by_source([(found.pairs, table.owner), (classes, table.owner), (sharers, None)], table.length)
     # Every function refers to its module. That must not give a library's variables names in the program.
     is_module = column(edges.nodes, bool)
     is_module[[root.targets[0] for root in modules]] = True
-    edges.strength[rows_where(lambda rows: is_module[edges.target[rows]], len(edges.target))] = Strength.LAST
+    edges.strength[rows_where(lambda rows: is_module.take(edges.target[rows]), len(edges.target))] = Strength.LAST
     return edges, table.owner[rows_where(lambda rows: missing[rows] > 0, table.length)]
 
 
@@ -181,20 +182,21 @@ def _to_classes(table: _Table) -> Pairs:
 
 def _beyond_variables(table: _Table, edges: Edges, roots: list[Root], counts_more: Array) -> tuple[Array, Array]:
     """Of what no variable leads to: whether C code holds each row, and the rows that are garbage."""
-    named = np.concatenate([np.zeros(0, np.int32), *(root.targets for root in roots)])
-    strength = np.repeat(np.array([Strength.EXACT, Strength.LAST], np.uint8), [len(named), len(counts_more)])
-    reach = find_reach(edges, Starts(np.r_[named, counts_more], strength, np.zeros_like(strength)))
-    is_held_natively = column(edges.nodes, bool)
-    is_held_natively[counts_more[reach.strength(counts_more) > Strength.FIELD]] = True
+    is_alive, is_held_natively = column(edges.nodes, bool), column(edges.nodes, bool)
+    is_alive[np.concatenate([np.zeros(0, np.int32), *(root.targets for root in roots)])] = True
+    mark_onward(edges, is_alive, Strength.FIELD)
+    is_held_natively[counts_more[~is_alive[counts_more]]] = True
+    is_alive[counts_more] = True
+    mark_onward(edges, is_alive, Strength.LAST)
 
     def is_garbage(rows: slice) -> Array:
-        return (reach.number[rows] == 0) & (table.owner[rows] == np.arange(rows.start, rows.stop, dtype=np.int32))
+        return ~is_alive[rows] & (table.owner[rows] == np.arange(rows.start, rows.stop, dtype=np.int32))
 
     garbage = rows_where(is_garbage, table.length).astype(np.int32)
     # Garbage that refers to something alive does not keep it.
     row, place = positions(edges.start[garbage + 1] - edges.start[garbage])
     outgoing = edges.start[garbage][row] + place
-    edges.strength[outgoing[reach.number[edges.target[outgoing]] > 0]] = Strength.LAST
+    edges.strength[outgoing[is_alive[edges.target[outgoing]]]] = Strength.LAST
     return is_held_natively, garbage
 
 
@@ -204,6 +206,7 @@ def _tops_of_garbage(heap: Heap, kinds: Array, edges: Edges, garbage: Array) -> 
     tops = garbage[is_instance]
     if not len(tops):
         return garbage
-    exact = np.full(len(tops), Strength.EXACT, np.uint8)
-    reached = find_reach(edges, Starts(tops, exact, np.zeros_like(exact))).strength(garbage)
-    return garbage[is_instance | (reached == 0) | (reached > Strength.ORPHAN)]
+    is_reached = column(edges.nodes, bool)
+    is_reached[tops] = True
+    mark_onward(edges, is_reached, Strength.ORPHAN)
+    return garbage[is_instance | ~is_reached[garbage]]

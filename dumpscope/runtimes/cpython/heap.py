@@ -22,7 +22,7 @@ from dumpscope.runtimes.cpython.pymalloc import Arenas
 from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.references import linked_storage
 from dumpscope.runtimes.cpython.types import Shape, Types
-from dumpscope.support.parallel import side_by_side
+from dumpscope.support.parallel import in_background
 from dumpscope.support.ranges import Array, Ranges, sorted_set
 
 _SHAPES_READ_APART = (Shape.NDARRAY, Shape.TENSOR, Shape.DEQUE, Shape.ORDERED_DICT)
@@ -70,19 +70,14 @@ def read_heap(
     stacks: list[Stack],
 ) -> Heap:
     count = int(arenas.pools.used.sum()) + len(allocations)
-    first_census, generations = side_by_side(
-        count,
-        partial(census.take_census, reader, types, arenas, allocations),
-        partial(find_generations, reader, build, interpreter, count),
-    )
-    blocks, instances, broken_pools = first_census
-    del first_census  # a second one may replace it
+    generations = in_background(count, partial(find_generations, reader, build, interpreter, count))
+    blocks, instances, broken_pools = census.take_census(reader, types, arenas, allocations)
     # Classes are too large for pymalloc. If malloc's blocks leave some out, they leave out other objects too.
     classes = types.address[types.flags & at.HEAP_TYPE != 0]
     follows_references = bool((allocations.index(classes) < 0).any())
     rows, buffers = _read_apart(reader, types, blocks)
     if follows_references:
-        seeds = np.r_[classes, local_variables(reader, stacks).value, tracked_objects(reader, generations)]
+        seeds = np.r_[classes, local_variables(reader, stacks).value, tracked_objects(reader, generations())]
         known = census.objects_in(blocks, np.flatnonzero(blocks.type >= 0))
         # Static objects lie in their modules, and take no room in any heap.
         more = discover(reader, types, known, seeds, Ranges.union([arenas.ranges, build.data, process.module_ranges]))
@@ -114,7 +109,7 @@ def read_heap(
         buffers.where(owns),
         block[owns],
         sharers,
-        generations,
+        generations(),
         broken_pools,
         follows_references,
     )

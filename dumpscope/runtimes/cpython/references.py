@@ -48,7 +48,7 @@ def pointed_to(reader: Reader, types: Types, objects: Objects) -> Array:
 def instance_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
     """The `__dict__` of each instance, class and module that has one."""
     offset = types.dict_offset * ~has_managed_dict(reader, types)
-    rows = np.flatnonzero(offset[objects.type] > 0)
+    rows = np.flatnonzero(offset.take(objects.type) > 0)
     plain = Words(rows, reader.gather(objects.address[rows] + offset[objects.type[rows]]))
     row, value = map(np.concatenate, zip(plain, _managed_dicts(reader, types, objects), strict=True))
     return Words(row[value > 0], value[value > 0])
@@ -66,7 +66,7 @@ def may_have_parts(reader: Reader, types: Types) -> Array:
 
 def parts_of(reader: Reader, types: Types, objects: Objects) -> list[Words]:
     """The dicts and tuples that a program does not see as objects of their own."""
-    rows = np.flatnonzero(types.built_on("function")[objects.type])
+    rows = np.flatnonzero(types.built_on("function").take(objects.type))
     row, value = reader.arrays(objects.address[rows] + reader.layout.function_defaults, np.full(len(rows), 3))
     is_unshared = reader.reference_counts(value) == 1
     parts = [instance_dicts(reader, types, objects), Words(rows[row[is_unshared]], value[is_unshared])]
@@ -75,7 +75,7 @@ def parts_of(reader: Reader, types: Types, objects: Objects) -> list[Words]:
 
 def _thread_local_parts(reader: Reader, types: Types, objects: Objects) -> tuple[Words, Words]:
     """Releases move it, but one of the first fields is always a dict with a dict for each thread."""
-    rows = np.flatnonzero(types.built_on("_local")[objects.type])
+    rows = np.flatnonzero(types.built_on("_local").take(objects.type))
     row, table = reader.arrays(objects.address[rows] + reader.at.body, np.full(len(rows), _THREAD_LOCAL_FIELDS))
     place, _, value = reader.items(table * reader.has_flag(table, at.IS_DICT))
     is_dict = reader.has_flag(value, at.IS_DICT)
@@ -85,7 +85,7 @@ def _thread_local_parts(reader: Reader, types: Types, objects: Objects) -> tuple
 
 def managed_attributes(reader: Reader, types: Types, objects: Objects) -> Items:
     """From 3.11, an instance keeps its attributes without a dict, under keys that its class holds."""
-    rows = np.flatnonzero(has_managed_dict(reader, types)[objects.type])
+    rows = np.flatnonzero(has_managed_dict(reader, types).take(objects.type))
     address, kind = objects.address[rows], objects.type[rows]
     if reader.layout.minor == 11:
         values = reader.gather(address + at.MANAGED_VALUES_SLOT_311)
@@ -115,7 +115,7 @@ def deque_blocks(reader: Reader, address: Array) -> tuple[Words, Array, Array]:
 
 def linked_storage(reader: Reader, types: Types, objects: Objects) -> Words:
     """Storage that an object reaches only through other storage: a deque's blocks, an OrderedDict's nodes."""
-    shape = types.shape[objects.type]
+    shape = types.shape.take(objects.type)
     deques, ordered = np.flatnonzero(shape == Shape.DEQUE), np.flatnonzero(shape == Shape.ORDERED_DICT)
     blocks, _, _ = deque_blocks(reader, objects.address[deques])
     address = objects.address[ordered] + reader.layout.growth
@@ -126,7 +126,7 @@ def linked_storage(reader: Reader, types: Types, objects: Objects) -> Words:
 
 
 def _managed_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
-    rows = np.flatnonzero(has_managed_dict(reader, types)[objects.type])
+    rows = np.flatnonzero(has_managed_dict(reader, types).take(objects.type))
     pointer = reader.gather(objects.address[rows] + reader.layout.managed_dict)
     return Words(rows, np.where(pointer & 1, 0, pointer))
 
@@ -146,14 +146,14 @@ def _field_offsets(reader: Reader, types: Types) -> tuple[Array, Array]:
 def _fields(reader: Reader, types: Types, objects: Objects) -> Words:
     """Slots, and the words that C code defines."""
     first, end = _field_offsets(reader, types)
-    rows = np.flatnonzero((end > first)[objects.type])
+    rows = np.flatnonzero((end > first).take(objects.type))
     address, kind, room = objects.where(rows)
     row, value = reader.arrays(address + first[kind], (np.minimum(end[kind], room) - first[kind]) // WORD)
     return Words(rows[row], value)
 
 
 def _contents(reader: Reader, types: Types, objects: Objects) -> Iterator[Words]:
-    shape = types.shape[objects.type]
+    shape = types.shape.take(objects.type)
     for wanted, read in _CONTAINERS.items():
         rows = np.flatnonzero(shape == wanted)
         for row, value in read(reader, objects.where(rows)) if len(rows) else ():

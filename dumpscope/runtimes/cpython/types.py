@@ -15,7 +15,7 @@ from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.detect import Build
 from dumpscope.runtimes.cpython.names import name_from_module, type_names
 from dumpscope.runtimes.cpython.reader import Reader
-from dumpscope.support.ranges import Array, row_at
+from dumpscope.support.ranges import Array, row_at, selected
 
 _MOST_STATIC_BUILTINS = 300
 _DEEPEST_HIERARCHY = 2000
@@ -122,7 +122,7 @@ class Objects(NamedTuple):
     room: Array  # bytes from `address` to the end of the object's block
 
     def where(self, rows: Array | slice) -> "Objects":
-        return Objects(*(column[rows] for column in self))
+        return Objects(*selected(self, rows))
 
 
 def find_types(process: Process, binaries: Binaries, reader: Reader, build: Build, modules: dict[str, int]) -> Types:
