@@ -8,7 +8,6 @@ from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.naming import TypeKind
 from dumpscope.heap.native_names import Symbols
 from dumpscope.heap.shapes import SHAPE_NAMES
-from dumpscope.process.memory import AddressSpace
 from dumpscope.support.parallel import in_steps
 from dumpscope.support.ranges import Array, Ranges
 from dumpscope.support.text import KIB, size
@@ -64,7 +63,7 @@ def _by_size(sizes: Array) -> Array:
 
 def _into_modules(symbols: Symbols, starts: Array) -> tuple[Array, Array]:
     """The blocks whose first word points into a module, and those words."""
-    words = _first_words(symbols.memory, starts)
+    words = symbols.memory.gather(starts)
     # Most are null or point into the same heap, where no module lies.
     below, above = _gap_around(symbols.modules, int(starts[0]))
     rows = np.flatnonzero(((words < below) & (words > 0)) | (words >= above))
@@ -75,11 +74,3 @@ def _into_modules(symbols: Symbols, starts: Array) -> tuple[Array, Array]:
 def _gap_around(modules: Ranges, address: int) -> tuple[int, int]:
     row = int(np.searchsorted(modules.end, address, "right"))
     return int(modules.end[row - 1]) if row else 0, int(modules.start[row]) if row < len(modules) else 1 << 62
-
-
-def _first_words(memory: AddressSpace, starts: Array) -> Array:
-    span = int(starts[-1] - starts[0]) + memory.word_size
-    words = memory.words(int(starts[0]), span)
-    if words.nbytes < span or not words.flags.aligned:  # `take` would copy all of an unaligned array
-        return memory.gather(starts)
-    return words.take((starts - starts[0]) >> memory.word_size.bit_length() - 1).astype(np.int64, copy=False)

@@ -16,7 +16,8 @@ from dumpscope.support.parallel import in_parallel
 from dumpscope.support.ranges import Array, Ranges
 from dumpscope.support.text import KIB, MIB
 
-WINDOW = MIB
+WINDOW = 4 * MIB
+WORTH_A_THREAD = 256 * KIB
 SMALL_HOLE = 16 * KIB  # in the file: it costs less to read than to step over
 BYTES_PER_STEP = 4 * KIB  # numpy scans this much in the time of one interpreted step
 USUAL_REFERENCES = 4  # from each block
@@ -87,7 +88,7 @@ class Scanner:
             for start, end in ranges & self._readable
             for address in range(start + -start % self.memory.word_size, end, WINDOW)
         )
-        return in_parallel(lambda window: work(*window), windows, lambda window: window[1] == WINDOW)
+        return in_parallel(lambda window: work(*window), windows, lambda window: window[1] >= WORTH_A_THREAD)
 
     def _pointers(self, address: int, size: int) -> Pointers:
         return self.among(self.memory.words(address, size), address)

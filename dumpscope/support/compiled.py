@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -27,9 +27,8 @@ ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
 ROOM_FOR_NUMBA = 640 * MIB
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
 
-LLVM = "llvmlite.binding"  # which loads machine code, and comes with numba
-
 _loading = threading.Lock()
+_met_large_work = threading.Event()
 
 
 class HotLoop:
@@ -42,36 +41,40 @@ class HotLoop:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._by_types: dict[Hashable, machine_code.Loaded | None] = {}
+        self._loaded: dict[tuple[Hashable, bool], machine_code.Loaded | None] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 
     def run(self, steps: int, *arguments: Any) -> Any:
         """`steps` is a rough bound on the work, which decides whether compiling pays."""
-        if compiles(steps):
+        may_compile = compiles(steps)
+        if may_compile or _loading_pays(steps):
             words: list[int] = []
             kinds = machine_code.flattened(arguments, words)
-            if kinds not in self._by_types:
+            if (kinds, may_compile) not in self._loaded:
                 with _loading:
-                    if kinds not in self._by_types:
-                        self._by_types[kinds] = self._load(arguments, kinds, len(words))
-            if loaded := self._by_types[kinds]:
+                    if (kinds, may_compile) not in self._loaded:
+                        code = self._code(arguments, kinds, may_compile)
+                        loaded = machine_code.Loaded(code, len(words), self._returned) if code else None
+                        self._loaded[kinds, may_compile] = loaded
+            if loaded := self._loaded[kinds, may_compile]:
                 return loaded(words)
         return self._interpreted(*map(_as_memoryviews, arguments))
 
-    def _load(self, arguments: tuple[Any, ...], kinds: Hashable, word_count: int) -> machine_code.Loaded | None:
+    def _code(self, arguments: tuple[Any, ...], kinds: Hashable, may_compile: bool) -> bytes | None:
         settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-        made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.processor(), settings
-        name = f"{self.function.__name__}-{_digest((*made_of, sys.modules['llvmlite'].__version__))}"
-        returned = machine_code.returned_by(self.function)
-        if (code := loop_cache.read(name)) is None:
-            if not _can_import("numba"):
-                return None
+        made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.target(), settings
+        name = f"{self.function.__name__}-{_digest(made_of)}"
+        if (code := loop_cache.read(name)) is None and may_compile and _can_import("numba"):
             first_compile.announce()
-            code = machine_code.compile_loop(self._linked_to(lambda callee: callee._compiled), arguments, returned)
-            loop_cache.write(name, code)
-        return machine_code.Loaded(code, word_count, returned)
+            function = self._linked_to(lambda callee: callee._compiled)
+            loop_cache.write(name, code := machine_code.compile_loop(function, arguments, self._returned))
+        return code
+
+    @cached_property
+    def _returned(self) -> Any:
+        return get_type_hints(self.function).get("return", int)
 
     @cached_property
     def _interpreted(self) -> Callable[..., Any]:
@@ -114,13 +117,26 @@ hot_loop = HotLoop
 
 
 def compiles(steps: int) -> bool:
-    threshold = COMPILE_ABOVE_STEPS // 10 if LLVM in sys.modules else COMPILE_ABOVE_STEPS
-    return steps > threshold and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _can_import(LLVM)
+    """Once one loop has been worth it, far smaller ones are too: there will be many of them."""
+    threshold = COMPILE_ABOVE_STEPS // 10 if _met_large_work.is_set() else COMPILE_ABOVE_STEPS
+    if steps > threshold and _can_run_machine_code():
+        _met_large_work.set()
+        return True
+    return False
 
 
 def is_compiling() -> bool:
     """For work that numpy does well enough, and that is worth a loop only where others are compiled too."""
-    return LLVM in sys.modules and compiles(COMPILE_ABOVE_STEPS)
+    return compiles(COMPILE_ABOVE_STEPS)
+
+
+def _loading_pays(steps: int) -> bool:
+    """What an earlier, larger dump left in the cache is soon loaded."""
+    return steps > COMPILE_ABOVE_STEPS // 15 and loop_cache.exists() and _can_run_machine_code()
+
+
+def _can_run_machine_code() -> bool:
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _can_import("llvmlite.binding")
 
 
 @cache

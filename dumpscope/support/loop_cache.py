@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from dumpscope.support.atomic import atomic_file
@@ -11,8 +12,13 @@ from dumpscope.support.atomic import atomic_file
 CHECKSUM_SIZE = 32
 
 
+@cache
+def exists() -> bool:
+    return os.path.isdir(_folder())
+
+
 def read(name: str) -> bytes | None:
-    with suppress(OSError), _path(name).open("rb") as file:
+    with suppress(OSError), (_folder() / name).open("rb") as file:
         # It will be run. Where the home folder is /tmp, as in some containers, anybody could have put it there.
         if sys.platform == "win32" or os.fstat(file.fileno()).st_uid == os.geteuid():
             checksum, code = file.read(CHECKSUM_SIZE), file.read()
@@ -22,8 +28,8 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, code: bytes) -> None:
     with suppress(OSError):
-        _path(name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with atomic_file(_path(name), 0o600, sync=False) as file:
+        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_file(_folder() / name, 0o600, sync=False) as file:
             file.write(_checksum(name, code) + code)
 
 
@@ -31,7 +37,8 @@ def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
-def _path(name: str) -> Path:
+@cache
+def _folder() -> Path:
     import platformdirs
 
-    return platformdirs.user_cache_path("dumpscope", appauthor=False) / "loops" / name
+    return platformdirs.user_cache_path("dumpscope", appauthor=False) / "loops"

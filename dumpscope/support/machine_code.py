@@ -9,7 +9,7 @@ The call follows `CPUCallConv` in numba/core/callconv.py, and an array `ArrayMod
 import ctypes
 from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 import numpy as np
 
@@ -54,10 +54,6 @@ def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], retur
     return code
 
 
-def returned_by(function: Callable[..., Any]) -> Any:
-    return get_type_hints(function).get("return", int)
-
-
 class Loaded:
     """ctypes lets go of the interpreter's lock during each call."""
 
@@ -81,9 +77,9 @@ class Loaded:
 
 
 @cache
-def processor() -> tuple[str, str, str]:
-    """What machine code is made for: LLVM's names for the system, the model and its features."""
-    from llvmlite import binding
+def target() -> tuple[str, str, str, str]:
+    """What machine code is made for: LLVM's names for the system, the processor and its features, and its loader."""
+    from llvmlite import __version__, binding
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -91,13 +87,13 @@ def processor() -> tuple[str, str, str]:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
         features = ""
-    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features, __version__
 
 
 def _target_machine() -> Any:
     """With the settings of `JITCPUCodegen` in numba/core/codegen.py. An engine takes over the one that it is given."""
     from llvmlite import binding
 
-    triple, model, features = processor()
+    triple, model, features, _ = target()
     relocation = "static" if triple.startswith("x86") else "default"
     return binding.Target.from_triple(triple).create_target_machine(model, features, opt=3, reloc=relocation, jit=True)

@@ -152,6 +152,8 @@ def main():
     if arguments.compiled:
         os.environ.update(NUMBA_BOUNDSCHECK="1", XDG_CACHE_HOME=str(folder))
         compiled.COMPILE_ABOVE_STEPS = 0
+    else:
+        os.environ["NUMBA_DISABLE_JIT"] = "1"
     given = [(Path(path), float(weight or 1)) for path, _, weight in (each.partition(":") for each in arguments.seeds)]
     seeds = given or own_seeds(folder)
     copies = [Path(shutil.copyfile(path, folder / f"{number}-{path.name}")) for number, (path, _) in enumerate(seeds)]
