@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dumpscope.support.ranges import Array, Ranges, row_holding, signed
+from dumpscope.support.ranges import Array, Ranges, row_holding, selected, signed
 from dumpscope.support.text import KIB
 
 WORTH_SKIPPING = 256 * KIB  # a scan steps over freed ranges of this size. A smaller one costs less to read.
@@ -27,7 +27,7 @@ class Allocations:
         return len(self.start)
 
     def __getitem__(self, rows: Array | slice) -> Allocations:
-        return Allocations(self.start[rows], self.size[rows])
+        return Allocations(*selected((self.start, self.size), rows))
 
     def index(self, addresses: Array) -> Array:
         """The block that holds each address, or -1."""
@@ -135,8 +135,9 @@ class AllHeaps:
         """As `Heap.spans`. A block of no known heap takes up its own bytes."""
         start, end, place = blocks.start.copy(), blocks.start + blocks.size, self.heap_of(blocks.start)
         for number, heap in enumerate(self.heaps):
-            spans = heap.spans(blocks[place == number])
-            start[place == number], end[place == number] = spans.start, spans.end
+            rows = np.flatnonzero(place == number)
+            spans = heap.spans(blocks[rows])
+            start[rows], end[rows] = spans.start, spans.end
         return Ranges(start, end)
 
     def costs(self, rows: slice) -> Array:

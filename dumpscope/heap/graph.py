@@ -9,9 +9,7 @@ Four kinds of index appear in this package, each under one name:
 """
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -58,14 +56,6 @@ class Graph:
     starts: Starts  # by root
     reach: Reach
     runtimes: list[Placed]
-
-    @cached_property
-    def roots_at(self) -> dict[int, list[Root]]:
-        """By node, the best name first."""
-        found = defaultdict(list)
-        for node, root in sorted(zip(self.starts.node.tolist(), self.roots, strict=True), key=lambda at: at[1].delay):
-            found[node].append(root)
-        return found
 
     def addresses(self, nodes: Array) -> Array:
         """Those that the program knows them by. A runtime may keep a header before an object."""

@@ -82,8 +82,8 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
     shapes = in_background(edges.steps, partial(_shapes, process, heaps, nodes, edges, roots))
     reach = find_reach(edges, starts)
     size, native_types = sizes_and_types()
-    if shapes() is not None:
-        add_shapes(native_types.type, shapes())
+    if (found_shapes := shapes()) is not None:
+        add_shapes(native_types.type, found_shapes)
     types, names, kinds, first_native = _all_types(nodes, native_types, edges.nodes)
     return Graph(
         process.memory,

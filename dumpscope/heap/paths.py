@@ -1,5 +1,6 @@
 """Spells the shortest path from a root to a node."""
 
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -47,10 +48,15 @@ class Paths:
 
     def root(self, node: int) -> Root | None:
         """The root that the node is, unless a better name leads to it."""
-        if not (number := self.reach.number[node]) or self.reach.parent[number]:
-            return None
-        strength = int(self.reach.strength(node))
-        return next(root for root in self.graph.roots_at[node] if root.strength == strength)
+        return self._roots.get(node)
+
+    @cached_property
+    def _roots(self) -> dict[int, Root]:
+        """By node. Of those that name one node, the first with the least delay gives the best name."""
+        reach, (node, strength, delay) = self.reach, self.graph.starts
+        places = np.flatnonzero((reach.strength(node) == strength) & (reach.parent[reach.number[node]] == 0))
+        worst_first = places[np.argsort(delay[places], kind="stable")][::-1]
+        return {int(node[place]): self.graph.roots[place] for place in worst_first.tolist()}
 
     def step(self, node: int) -> Step | None:
         """The last step to a node, if that has a name."""

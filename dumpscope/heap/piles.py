@@ -24,6 +24,7 @@ LOOK_AHEAD = 12
 MAX_DEPTH = 64
 MAX_CLIMB = 12
 SAMPLES, MAX_ENTRANCES = 16, 3
+_ROOT_KINDS = list(RootKind)
 _KEPT_WHOLE = (RootKind.GARBAGE, RootKind.UNHELD, RootKind.MISSING)
 
 
@@ -206,7 +207,7 @@ class PileFinder:
             entrance = self._entrance(pile.members, is_above)
             yield pile if entrance is None else Pile(pile.members, container=entrance)
         roots = [(number, self._root(number)) for number in loose[is_root].tolist()]
-        kinds = [(n, list(RootKind).index(root.kind)) for n, root in roots if root and root.is_its_target]
+        kinds = [(n, _ROOT_KINDS.index(root.kind)) for n, root in roots if root and root.is_its_target]
         yield from self._scattered(*np.array(kinds, np.int64).reshape(-1, 2).T)
 
     def _containers(self, shared: Array) -> Array:

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from dumpscope.support.columns import Growing, column
 from dumpscope.support.compiled import compiles
 from dumpscope.support.ranges import Array
-from dumpscope.support.text import MIB
 
 MAX_THREADS = 4  # more only wait for memory
 ROWS_PER_STEP = 1 << 17  # of a long column, where temporaries for all of it would be large
@@ -32,8 +31,6 @@ def in_parallel(
 ) -> Iterator[Result]:
     """As `map`, and only a little ahead of the reader. An item that is not large is not worth handing to a thread."""
     threads = min(usable_cores(), MAX_THREADS)
-    # Once glibc has freed a block of this size, it keeps smaller temporaries' pages for reuse. See mallopt(3).
-    np.empty(31 * MIB, np.uint8)
     pending: deque[Future[Result] | Result] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

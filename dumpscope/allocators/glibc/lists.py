@@ -125,7 +125,7 @@ def _members(
 
 
 def _read_lists(memory: AddressSpace, lists: Lists, link_bias: int, mask: int) -> tuple[Array, Array, Array]:
-    room, count = 1 << 12, -1
+    room, count = 1 << 9, -1
     while count < 0:
         room *= 6
         out = np.empty(room, np.int64)

@@ -41,7 +41,9 @@ class Labels:
             yield from self._of_function(address, target)
         elif built_on in FRAME_OWNERS:
             yield from self._of_frame(source, target)
-        dicts = [read(reader, self.types, source).value for read in (instance_dicts, thread_local_dicts)]
+        dicts = [instance_dicts(reader, self.types, source).value]
+        if built_on == "_local":
+            dicts.append(thread_local_dicts(reader, self.types, source).value)
         for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
             if len(keys := items.key[items.value == target]):
                 yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code(), keys) >= 0])

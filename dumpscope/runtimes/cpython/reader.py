@@ -105,6 +105,8 @@ class Reader:
         return Items(*map(np.concatenate, zip(none, *self.items_in_steps(keys, values), strict=True)))
 
     def items_in_steps(self, keys: Array, values: Array) -> Iterator[Items]:
+        if not keys.any():
+            return
         entries = self.entries(keys)
         count = entries.length
         if self.layout.values_header:
@@ -156,6 +158,8 @@ class Reader:
 
     def texts(self, addresses: Array, limit: int = 300) -> list[str | None]:
         """The beginning of each string; None for anything else."""
+        if not len(addresses):
+            return []
         distinct, inverse = np.unique(addresses, return_inverse=True)
         is_string = self.has_flag(distinct, at.IS_STR)
         state = self.string_states(distinct)

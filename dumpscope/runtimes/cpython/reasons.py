@@ -97,8 +97,10 @@ class Reasons:
             yield Reason(ReasonKind.FIGURES, int(count))
 
     def _queue(self, kept: Kept) -> Iterator[Reason]:
-        is_queue = np.array([bool(_QUEUE.search(name)) for name in self.types.names], bool)
-        for row in self._on_the_way(kept, is_queue | self.types.built_on("SimpleQueue"))[:1].tolist():
+        is_queue = self.types.built_on("SimpleQueue")
+        for kind in self.heap.blocks.type[kept.way].tolist():
+            is_queue[kind] |= bool(_QUEUE.search(self.types.names[kind]))
+        for row in self._on_the_way(kept, is_queue)[:1].tolist():
             yield Reason(ReasonKind.QUEUE, name=self.types.names[self.heap.blocks.type[row]])
 
     def _tracebacks(self, kept: Kept) -> Iterator[Reason]:
