@@ -23,6 +23,16 @@ def test_a_leak_is_counted_exactly(workloads, build):
     assert report["processes"][0]["heaps"][allocator_of(build)]["unreachable"]["count"] == 2 * COUNT
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("build", ["jemalloc-5.2.1", "jemalloc"])
+def test_a_leak_across_a_gibibyte_s_boundary_is_counted_exactly(workloads, build):
+    """Each thread remembers that address, as a key of jemalloc's radix tree."""
+    count = (1 << 30) // 3072 + COUNT
+    core = service(workloads, build, "leak", count).kernel
+    assert analyze(core)["processes"][0]["heaps"]["jemalloc"]["unreachable"]["count"] == 2 * count
+    core.unlink()
+
+
 @pytest.mark.parametrize("build", versions())
 def test_a_cache_is_named_and_is_no_leak(workloads, build):
     run = service(workloads, build, "cache", COUNT)

@@ -29,6 +29,7 @@ ARRAY_WORDS = 512  # the most from one end of a thread's bins to the other
 MAX_STACK = 64 * KIB
 STACKS_BEGIN = 0x7A7A7A7A7A7A7A7A  # from 5.3, the word before the first stack
 MAX_THREAD_STORAGE = 256 * KIB
+LEAF_SPAN = 1 << 30  # the addresses that one leaf covers, or a part of them where pages are larger
 
 
 class Cache(NamedTuple):
@@ -44,6 +45,17 @@ def mark_caches(process: Process, walks: Sequence[Walk]) -> None:
         for walk in walks:
             for cache in (*_caches_from_5_3(memory, words), *_caches_until_5_2(words, walk.slots)):
                 walk.knows_caches |= _mark(memory, walk, cache)
+            walk.variables = Ranges.union([walk.variables, _tree_keys(start, words, walk)])
+
+
+def _tree_keys(address: int, words: Array, walk: Walk) -> Ranges:
+    """Beside its bins, a thread remembers some leaves of the radix tree (rtree_tsd.h), each after its first address.
+
+    Such a key would pass for a pointer to whichever block lies there.
+    """
+    is_key = (words[:-1] > 0) & (words[:-1] % LEAF_SPAN == 0) & (walk.records.index(words[1:]) >= 0)
+    keys = address + 8 * np.flatnonzero(is_key)
+    return Ranges(keys, keys + 8)
 
 
 def _thread_storage(process: Process, walks: Sequence[Walk]) -> Ranges:

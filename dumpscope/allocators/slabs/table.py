@@ -143,7 +143,7 @@ class Walk:
     records: Ranges  # its bookkeeping, where that has pages of its own
     copies: int = 1
     unread: int = 0  # records that are broken, or missing from the dump
-    variables: Ranges = field(default_factory=Ranges.of)  # its globals that hold stale pointers to blocks
+    variables: Ranges = field(default_factory=Ranges.of)  # its own, which point to blocks and keep none
     own_blocks: tuple[int, ...] = ()
     knows_caches: bool = True
     freed_by_others: int | None = None  # bytes that wait for the thread which allocated them
