@@ -11,7 +11,7 @@ from dumpscope.support.text import MIB, percent, size
 # Limits are (bytes, share of the total).
 LARGE_WASTE = (16 * MIB, 0.2)
 # Any program keeps the room of its last few large temporaries, so the less there is, the more it must dominate.
-WORTH_A_WARNING = ((64 * MIB, 0.2), (16 * MIB, 0.5), (4 * MIB, 0.7))
+WORTH_A_WARNING = ((64 * MIB, 0.2), (32 * MIB, 0.5), (16 * MIB, 0.6), (4 * MIB, 0.7))
 WORTH_A_MENTION = ((8 * MIB, 0.2),)
 MIN_SHARE = 0.25  # of the fullest place: less in fastbins or tops is left out, so that a finding has one cause
 MAX_SLACK = 0.5  # of the bytes in use
