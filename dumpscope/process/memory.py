@@ -164,7 +164,8 @@ class AddressSpace:
         at_every_byte: Array = np.ndarray(len(self.data) - item.itemsize + 1, item, self.data, strides=(1,))
         if np.size(addresses) == 1:  # as when one object is looked at, where numpy's calls would be most of the cost
             offset, available = self._locate(np.ravel(addresses)[0])
-            return np.full(np.shape(addresses), at_every_byte[offset] * (available >= item.itemsize)).astype(np.int64)
+            value = at_every_byte[offset] if available >= item.itemsize else 0
+            return np.full(np.shape(addresses), value).astype(np.int64)
         if np.size(addresses) > MANY_ADDRESSES and item in _READ_BY_LOOP and is_compiling():
             found, pieces = np.empty(addresses.shape, np.int64), (self.captured.start, self.captured.end, self.offset)
             in_order = np.ascontiguousarray(addresses, np.int64).reshape(-1)

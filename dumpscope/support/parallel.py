@@ -44,7 +44,7 @@ def in_parallel(
 
 
 def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result]:
-    """Starts the work on a thread, and gives a function that waits for its result.
+    """Starts the work on a thread, and gives a function that waits for its result. Call that before the pass ends.
 
     Interpreted hot loops would gain nothing there, and Ctrl-C could not stop them. So small work waits to be asked for.
     """

@@ -50,6 +50,16 @@ def test_damaged_cache_is_passed_over_and_then_mended(tmp_path, cache, damage):
     assert [run_loop(tmp_path) for _ in range(2)] == [["10", "True"], ["10", "False"]]
 
 
+def test_a_loop_of_middling_length_is_taken_from_the_cache_and_never_compiled(tmp_path, cache):
+    pytest.importorskip("numba")
+    large = LOOP.format(name="Columns").replace("1 << 62", "int(os.environ['STEPS'])")
+    (tmp_path / "loop.py").write_text(f"import os\n{large}print(any(total._loaded.values()))")
+    cache.mkdir(parents=True)
+    outputs = [run_loop(tmp_path, f"import os; os.environ['STEPS'] = '{steps}'") for steps in (50_000, 10**6) * 2]
+    ran_machine_code, compiled = ([output[column] == "True" for output in outputs] for column in (1, 2))
+    assert (ran_machine_code, compiled) == ([False, True, True, True], [False, True, False, False])
+
+
 def test_code_in_another_user_s_file_is_not_run(tmp_path):
     pytest.importorskip("numba")
     (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))

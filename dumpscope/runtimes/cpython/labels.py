@@ -12,7 +12,6 @@ from dumpscope.runtimes.cpython.frames import FRAME_OWNERS, function_name, kept_
 from dumpscope.runtimes.cpython.heap import Heap
 from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, thread_local_dicts
 from dumpscope.runtimes.cpython.types import Objects
-from dumpscope.support.parallel import in_background
 from dumpscope.support.ranges import Array, row_at
 from dumpscope.support.text import clean_name
 
@@ -26,7 +25,7 @@ class Labels:
     def __init__(self, heap: Heap, running_code: Array) -> None:
         self.heap, self.reader, self.types, self._running_code = heap, heap.reader, heap.types, running_code
         self._members = cache(self._read_members)
-        self._names_in_code = in_background(len(heap.blocks.start), self._read_names_in_code)
+        self._names_in_code = self._read_names_in_code()
 
     def step(self, source_row: int, target_row: int) -> Step | None:
         source, target = (objects_in(self.heap.blocks, np.array([row])) for row in (source_row, target_row))
@@ -46,7 +45,7 @@ class Labels:
             dicts.append(thread_local_dicts(reader, self.types, source).value)
         for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
             if len(keys := items.key[items.value == target]):
-                yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code(), keys) >= 0])
+                yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
                 yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
@@ -89,7 +88,7 @@ class Labels:
             kinds = types.index(reader.gather(value + reader.at.ob_type))
             wanted = (kinds >= 0) & is_descriptor[kinds]
             if types.is_class[kind]:
-                wanted &= row_at(self._names_in_code(), key) >= 0
+                wanted &= row_at(self._names_in_code, key) >= 0
             offsets = reader.gather(
                 reader.gather(value[wanted] + growth + _DESCRIPTOR_MEMBER) + _MEMBER_OFFSET
             ).tolist()
