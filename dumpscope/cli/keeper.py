@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
 from dumpscope.report.answers import Answer, Question
 from dumpscope.support.errors import DumpscopeError
+from dumpscope.support.resources import cache_folder
 
 IDLE_MINUTES = 10
 _REQUEST_SECONDS = 5
@@ -32,7 +32,7 @@ class Reply(msgspec.Struct):
 
 
 def _path() -> Path:
-    return platformdirs.user_cache_path("dumpscope", appauthor=False) / "inspect" / "socket"
+    return cache_folder("inspect") / "socket"
 
 
 def ask_keeper(request: Request) -> Answer | None:
@@ -53,8 +53,8 @@ def stay_behind(dump: str, answer: Callable[[Question], Answer]) -> bool:
     """Forks, and returns in the parent alone: whether the child is there."""
     if sys.platform == "win32":
         return False
-    path = _path()
     with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
+        path = _path()
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.chmod(0o700)
         path.unlink(missing_ok=True)

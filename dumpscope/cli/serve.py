@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 from dumpscope.cli.values import DEFAULT_TIME_LIMIT, port, positive_number
+from dumpscope.support.errors import DumpscopeError
 from dumpscope.support.text import GIB
 
 SUMMARY = "Run the web app: drop a dump on a page, keep its report, compare two."
@@ -41,7 +42,10 @@ def run(arguments: argparse.Namespace) -> int:
     from dumpscope.options import make_options
     from dumpscope.web.server import serve
 
-    folder = arguments.data_dir or platformdirs.user_data_path("dumpscope", appauthor=False)
+    try:
+        folder = arguments.data_dir or platformdirs.user_data_path("dumpscope", appauthor=False)
+    except RuntimeError:
+        raise DumpscopeError("this user has no home folder to keep reports in. Name one with --data-dir.") from None
     binaries = make_options(arguments.binaries, False).binaries.folder
     serve(arguments.host, arguments.port, folder, int(arguments.max_upload * GIB), arguments.time_limit, binaries)
     return 0

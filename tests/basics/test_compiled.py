@@ -60,6 +60,15 @@ def test_a_loop_of_middling_length_is_taken_from_the_cache_and_never_compiled(tm
     assert (ran_machine_code, compiled) == ([False, True, True, True], [False, True, False, False])
 
 
+def test_a_user_with_no_home_does_without_a_cache(tmp_path, monkeypatch):
+    pytest.importorskip("numba")
+    (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    homeless = "import pwd; pwd.getpwuid = {}.__getitem__"
+    assert [run_loop(tmp_path, homeless) for _ in range(2)] == [["10", "True"]] * 2
+
+
 def test_code_in_another_user_s_file_is_not_run(tmp_path):
     pytest.importorskip("numba")
     (tmp_path / "loop.py").write_text(LOOP.format(name="Columns"))
