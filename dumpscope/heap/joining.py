@@ -1,6 +1,6 @@
 """Joins the allocators' blocks and the runtimes' objects into one graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
-from dumpscope.heap.edges import Edges, PairList, Pairs, Strength, by_source
+from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.handles import handle_edges, mapped_buffers
 from dumpscope.heap.lookup import Pointers
@@ -27,13 +27,12 @@ from dumpscope.support.columns import column, column_of
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.parallel import computed, in_background, in_steps, rows_where
 from dumpscope.support.ranges import Array, Ranges, row_at, selected, sorted_set
-from dumpscope.support.searching import count_at_most
+from dumpscope.support.searching import count_at_most, count_below
 
 UNHELD = "references that nothing holds"
 # In place of a runtime's own, once the graph has them.
 _NO_EDGES = Edges(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.uint8))
 _CLASSES = (TypeKind.CLASS, TypeKind.OWN_CLASS)
-_FIELD, _POINTER, _INTERIOR, _DATA = map(np.uint8, (Strength.FIELD, Strength.POINTER, Strength.INTERIOR, Strength.DATA))
 TAG_ROOM = 2  # a pointer to an object may carry a flag in its lowest bit
 
 
@@ -54,28 +53,12 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
     room = options.graph_limit - len(nodes.blocks) - sum(len(each.edges.target) for each in objects)
     scanner = Scanner(process.memory, _targets(nodes), extent, room)
     state = Ranges.union(each.state for each in objects)
-    roots = [replace(root, targets=each.node[root.targets]) for each in nodes.runtimes for root in each.objects.roots]
-    scanned = in_background(len(nodes.blocks), partial(find_roots, process, heaps, state, scanner, symbols))
-    found = scanner.pairs_in(extent - heaps.unused, _Words(nodes).weighed) if objects else PairList(0)
-    roots += _leaving_temporaries(scanned(), roots)
+    scanned_roots = partial(find_roots, process, heaps, state, scanner, symbols)
     if objects:
-        assert nodes.native is not None
-        for runtime in nodes.runtimes:
-            for pairs in handle_edges(process.memory, nodes.blocks, nodes.native, runtime):
-                found.add(pairs)
-        pointers = found.pairs
-        roots += _orphans(nodes, pointers, roots)
-    roots = [root for root in roots if len(root.targets)]
-    groups = [root for root in roots if not root.is_its_target]
-    of_groups = _edges_of(groups)
-    if objects:
-        count = len(nodes.blocks)
-        group = np.repeat(np.arange(count, count + len(groups), dtype=np.int32), np.diff(of_groups.start))
-        from_groups = Pairs(group, of_groups.target, of_groups.strength)
-        references = [(each.objects.edges, each.node) for each in nodes.runtimes]
-        edges = by_source([*references, (pointers, None), (from_groups, None)], count + len(groups))
+        roots, edges = _with_objects(nodes, scanner, extent - heaps.unused, scanned_roots)
     else:
-        edges = scanner.between(nodes.blocks, extent - heaps.unused, of_groups)
+        roots = [root for root in scanned_roots() if len(root.targets)]
+        edges = scanner.between(nodes.blocks, extent - heaps.unused, _edges_of_groups(roots))
     starts = Starts.of(roots, len(nodes.blocks))
     # Other cores size and name the blocks while this one follows their edges.
     sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, symbols))
@@ -100,6 +83,28 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         reach,
         [each._replace(objects=replace(each.objects, edges=_NO_EDGES)) for each in nodes.runtimes],
     )
+
+
+def _with_objects(
+    nodes: _Nodes, scanner: Scanner, within: Ranges, scanned_roots: Callable[[], list[Root]]
+) -> tuple[list[Root], Edges]:
+    """The runtimes' own roots and edges, and those that a scan finds."""
+    assert nodes.native is not None
+    scanned = in_background(len(nodes.blocks), scanned_roots)
+    found = scanner.pairs_in(within, _Words(nodes).weighed)
+    for runtime in nodes.runtimes:
+        for pairs in handle_edges(scanner.memory, nodes.blocks, nodes.native, runtime):
+            found.add(pairs)
+    roots = [replace(root, targets=each.node[root.targets]) for each in nodes.runtimes for root in each.objects.roots]
+    roots += _leaving_temporaries(scanned(), roots)
+    roots += _orphans(nodes, found.pairs, roots)
+    roots = [root for root in roots if len(root.targets)]
+    groups = _edges_of_groups(roots)
+    count = len(nodes.blocks) + groups.nodes
+    group = np.repeat(np.arange(len(nodes.blocks), count, dtype=np.int32), np.diff(groups.start))
+    references = [(each.objects.edges, each.node) for each in nodes.runtimes]
+    from_groups = Pairs(group, groups.target, groups.strength)
+    return roots, by_source([*references, (found.pairs, None), (from_groups, None)], count)
 
 
 def _leaving_temporaries(scanned: list[Root], of_runtimes: list[Root]) -> list[Root]:
@@ -136,7 +141,7 @@ def _unknown_to(objects: Sequence[ObjectGraph], blocks: Allocations) -> Array:
     def holds_none(rows: slice) -> Array:
         start, end = blocks.start[rows], blocks.start[rows] + blocks.size[rows]
         starts = (each.blocks.start for each in objects)
-        return np.all([count_at_most(each, start - 1) == count_at_most(each, end - 1) for each in starts], axis=0)
+        return np.all([count_below(each, start) == count_below(each, end) for each in starts], axis=0)
 
     return rows_where(holds_none, len(blocks))
 
@@ -148,7 +153,7 @@ def _merged(tables: list[Allocations]) -> tuple[Allocations, list[Array]]:
         found, start = np.arange(rows.start, rows.stop), tables[own].start[rows]
         for other, table in enumerate(tables):
             if other != own and len(table):
-                found += count_at_most(table.start, start if other < own else start - 1)
+                found += (count_at_most if other < own else count_below)(table.start, start)
         return found
 
     nodes = [computed(partial(places, own), len(table), np.int32) for own, table in enumerate(tables)]
@@ -198,27 +203,29 @@ class _Words:
 
     def weighed(self, pointers: Pointers) -> Pairs:
         source = count_at_most(self.blocks.start, pointers.address) - 1
-        kind, end = self.type.take(source), self.blocks.start.take(source) + self.blocks.size.take(source)
-        is_written = (
-            (source >= 0) & (pointers.address < end) & ~self._is_past_its_object(source, kind, pointers.address)
-        )
-        source, kind, target, strength = selected((source, kind, pointers.target, pointers.strength), is_written)
-        owner, of_objects = self.owner.take(source), np.flatnonzero(kind >= 0)
-        is_kept = owner != target
-        source, kind, holder, held, given = selected((source, kind, owner, target, strength), of_objects)
-        in_fields = (holder == source) & self.has_pointers.take(kind)
-        # An extension's object may point into a buffer that it aligned. The runtime's own do not.
-        inner = np.where(self.is_extension.take(kind), _POINTER, _INTERIOR)
-        strength[of_objects] = np.where(in_fields, np.where(given == _POINTER, _FIELD, inner), _DATA)
-        # Of references between objects, the runtime has told.
-        is_kept[of_objects] &= (self.type.take(held) < 0) | ~in_fields
-        return Pairs(owner, target, strength).where(is_kept)
+        is_inside = (source >= 0) & (pointers.address < self.blocks.start.take(source) + self.blocks.size.take(source))
+        is_written = is_inside & ~self._is_past_its_object(source, pointers.address)
+        source, target, strength = selected((source, pointers.target, pointers.strength), is_written)
+        owner, of_objects = self.owner.take(source), np.flatnonzero(self.type.take(source) >= 0)
+        is_new = owner != target
+        strength[of_objects], is_known = self._in_objects(*selected((source, target, strength), of_objects))
+        is_new[of_objects[is_known]] = False
+        return Pairs(owner, target, strength).where(is_new)
 
-    def _is_past_its_object(self, node: Array, kinds: Array, address: Array) -> Array:
+    def _in_objects(self, source: Array, target: Array, strength: Array) -> tuple[Array, Array]:
+        """The strength of each word, and whether it is a reference between objects, of which the runtime has told."""
+        kind = self.type.take(source)
+        in_fields = (self.owner.take(source) == source) & self.has_pointers.take(kind)
+        # An extension's object may point into a buffer that it aligned. The runtime's own do not.
+        inner = np.where(self.is_extension.take(kind), Strength.POINTER, Strength.INTERIOR)
+        of_field = np.where(strength == Strength.POINTER, Strength.FIELD, inner)
+        return np.where(in_fields, of_field, Strength.DATA), in_fields & (self.type.take(target) >= 0)
+
+    def _is_past_its_object(self, node: Array, address: Array) -> Array:
         """What follows an object in its block is stale."""
         is_past = np.zeros(len(node), bool)
         for runtime in self.runtimes:
-            objects, kind = runtime.objects, kinds - runtime.first_type
+            objects, kind = runtime.objects, self.type.take(node) - runtime.first_type
             if objects.types.size is not None:
                 places = np.flatnonzero((node >= 0) & (kind >= 0) & (kind < len(objects.types.size)))
                 rows = runtime.rows(node[places])
@@ -241,7 +248,9 @@ def _orphans(nodes: _Nodes, pointers: Pairs, roots: list[Root]) -> Iterator[Root
             yield Root(RootKind.DEAD, Strength.LAST, sources[row_at(node, sources) >= 0], "dead objects")
 
 
-def _edges_of(groups: list[Root]) -> Edges:
+def _edges_of_groups(roots: list[Root]) -> Edges:
+    """From the roots that are nodes of their own."""
+    groups = [root for root in roots if not root.is_its_target]
     target = np.concatenate([np.zeros(0, np.int32), *(root.targets for root in groups)], dtype=np.int32)
     inner = [np.zeros(len(root.targets), bool) if root.inner is None else root.inner for root in groups]
     strength = np.where(np.concatenate([np.zeros(0, bool), *inner]), Strength.INTERIOR, Strength.EXACT)

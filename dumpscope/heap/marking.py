@@ -18,12 +18,15 @@ def _sweep(edges: Edges, is_marked: Array, weakest: int, stack: Array) -> None:
     """A node that is marked ahead of the sweep waits for it. Only one behind it goes on the stack."""
     start, targets, strength = edges
     for swept in range(len(start) - 1):
-        stack[0], height = swept, int(is_marked[swept])
+        if not is_marked[swept]:
+            continue
+        stack[0], height = swept, 1
         while height:
             height -= 1
             node = stack[height]
             for edge in range(start[node], start[node + 1]):
                 target = targets[edge]
                 if not is_marked[target] and strength[edge] <= weakest:
-                    is_marked[target], stack[height] = True, target
-                    height += target < swept
+                    is_marked[target] = True
+                    if target < swept:
+                        stack[height], height = target, height + 1

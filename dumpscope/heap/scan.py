@@ -1,5 +1,6 @@
 """The conservative pointer scan: any aligned word that points into a target refers to it."""
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -36,7 +37,7 @@ class Scanner:
     def __init__(self, memory: AddressSpace, targets: Targets, extent: Ranges, room: int) -> None:
         """Every target lies in the extent. Past `room` pointers, it raises OverLimit."""
         self.memory, self.extent, self._node = memory, extent, targets.node
-        self._most, self._room = room, room
+        self._most, self._room, self._spending = room, room, threading.Lock()
         self._spend(0)
         stored = memory.stored
         self._steps = max(len(targets.blocks), stored.total // BYTES_PER_STEP)
@@ -78,7 +79,8 @@ class Scanner:
         return Edges(np.cumsum(degree, dtype=degree.dtype, out=degree), targets.values, strengths.values)
 
     def _spend(self, count: int) -> None:
-        self._room -= count
+        with self._spending:  # the roots and the heaps may be scanned at once
+            self._room -= count
         if self._room < 0:
             raise OverLimit
 

@@ -22,13 +22,15 @@ from dumpscope.support.text import MIB
 
 # Below this many interpreted steps of a typical loop, an analysis is over before the first compiling would be.
 COMPILE_ABOVE_STEPS = 300_000
+FEWER_ONCE_COMPILING = 10  # times fewer steps are enough after that: a large dump has many such loops
+FEWER_FROM_THE_CACHE = 15  # and so many times fewer repay loading what an earlier run compiled
 ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
 # Address space that numba and its LLVM need beside ours. With less, LLVM ends the process and cannot be caught.
 ROOM_FOR_NUMBA = 640 * MIB
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
 
 _loading = threading.Lock()
-_met_large_work = threading.Event()
+_met_large_work, _lacks_numba = threading.Event(), threading.Event()
 
 
 class HotLoop:
@@ -36,12 +38,13 @@ class HotLoop:
 
     Start it with `run`. It may call other hot loops by their bare names. Interpreted, it sees each array as a
     memoryview, whose items are Python integers. Compiled, nothing checks its indexes: it must check them itself.
-    Its annotation says what it returns: None, a bool, an int or a tuple of ints.
+    `run` takes every argument, with no defaults, and integers must fit in an int64. The annotation gives the result:
+    None, a bool, an int, or a tuple of so many ints.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._loaded: dict[tuple[Hashable, bool], machine_code.Loaded | None] = {}
+        self._loaded: dict[Hashable, machine_code.Loaded] = {}  # by the arguments' types
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -52,25 +55,27 @@ class HotLoop:
         if may_compile or _loading_pays(steps):
             words: list[int] = []
             kinds = machine_code.flattened(arguments, words)
-            if (kinds, may_compile) not in self._loaded:
-                with _loading:
-                    if (kinds, may_compile) not in self._loaded:
-                        code = self._code(arguments, kinds, may_compile)
-                        loaded = machine_code.Loaded(code, len(words), self._returned) if code else None
-                        self._loaded[kinds, may_compile] = loaded
-            if loaded := self._loaded[kinds, may_compile]:
+            if loaded := self._loaded.get(kinds) or self._load(arguments, kinds, len(words), may_compile):
                 return loaded(words)
         return self._interpreted(*map(_as_memoryviews, arguments))
 
-    def _code(self, arguments: tuple[Any, ...], kinds: Hashable, may_compile: bool) -> bytes | None:
-        settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-        made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.target(), settings
-        name = f"{self.function.__name__}-{_digest(made_of)}"
-        if (code := loop_cache.read(name)) is None and may_compile and _can_import("numba"):
-            first_compile.announce()
-            function = self._linked_to(lambda callee: callee._compiled)
-            loop_cache.write(name, code := machine_code.compile_loop(function, arguments, self._returned))
-        return code
+    def _load(
+        self, arguments: tuple[Any, ...], kinds: Hashable, word_count: int, may_compile: bool
+    ) -> machine_code.Loaded | None:
+        with _loading:
+            if kinds in self._loaded:  # another thread came first
+                return self._loaded[kinds]
+            settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+            made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.target(), settings
+            name = f"{self.function.__name__}-{_digest(made_of)}"
+            if (code := loop_cache.read(name)) is None:
+                if not (may_compile and _load_numba()):
+                    return None
+                first_compile.announce()
+                function = self._linked_to(lambda callee: callee._compiled)
+                loop_cache.write(name, code := machine_code.compile_loop(function, arguments, self._returned))
+            self._loaded[kinds] = machine_code.Loaded(code, word_count, self._returned)
+            return self._loaded[kinds]
 
     @cached_property
     def _returned(self) -> Any:
@@ -99,6 +104,7 @@ class HotLoop:
         parts = [
             self.function.__qualname__,
             _source_digest(sys.modules[self.function.__module__]),
+            (code.co_code, code.co_consts, code.co_names),  # an upgrade may have replaced the file since it was read
             self.function.__defaults__,
             [each._fingerprint for each in used if isinstance(each, HotLoop)],
             [np.asarray(each).tolist() for each in used if isinstance(each, CONSTANTS)],
@@ -117,9 +123,9 @@ hot_loop = HotLoop
 
 
 def compiles(steps: int) -> bool:
-    """Once one loop has been worth it, far smaller ones are too: there will be many of them."""
-    threshold = COMPILE_ABOVE_STEPS // 10 if _met_large_work.is_set() else COMPILE_ABOVE_STEPS
-    if steps > threshold and _can_run_machine_code():
+    """Whether a loop of that many steps is to be compiled. After the first yes, far smaller ones are too."""
+    threshold = COMPILE_ABOVE_STEPS // FEWER_ONCE_COMPILING if _met_large_work.is_set() else COMPILE_ABOVE_STEPS
+    if steps > threshold and _can_run_machine_code() and not _lacks_numba.is_set():
         _met_large_work.set()
         return True
     return False
@@ -127,26 +133,34 @@ def compiles(steps: int) -> bool:
 
 def is_compiling() -> bool:
     """For work that numpy does well enough, and that is worth a loop only where others are compiled too."""
-    return compiles(COMPILE_ABOVE_STEPS)
+    return _met_large_work.is_set() and compiles(ALWAYS)
 
 
 def _loading_pays(steps: int) -> bool:
-    """What an earlier, larger dump left in the cache is soon loaded."""
-    return steps > COMPILE_ABOVE_STEPS // 15 and loop_cache.exists() and _can_run_machine_code()
+    return steps > COMPILE_ABOVE_STEPS // FEWER_FROM_THE_CACHE and loop_cache.exists() and _can_run_machine_code()
 
 
 def _can_run_machine_code() -> bool:
-    return os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _can_import("llvmlite.binding")
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" and _load_llvm()
 
 
 @cache
-def _can_import(module: str) -> bool:
-    """Not where it is not installed, does not load, or would not fit. The loops then run as plain Python."""
+def _load_llvm() -> bool:
+    """Not where it is not installed, does not load, or would leave numba no room."""
     with suppress(ImportError, OSError, MemoryError):
         mmap.mmap(-1, ROOM_FOR_NUMBA).close()
-        importlib.import_module(module)
+        importlib.import_module("llvmlite.binding")
         return True
     return False
+
+
+def _load_numba() -> bool:
+    """Only a loop that is not in the cache needs it, so only then is it found to be missing or broken."""
+    try:
+        importlib.import_module("numba")
+    except (ImportError, OSError, MemoryError):
+        _lacks_numba.set()
+    return not _lacks_numba.is_set()
 
 
 @cache
@@ -160,6 +174,8 @@ def _digest(parts: object) -> str:
 
 def _as_memoryviews(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        if not (value.flags.aligned or value.flags.c_contiguous):  # no memoryview can stand for that
+            return value
         # numpy describes an unaligned array in a format that memoryview cannot index.
         return value.data if value.flags.aligned else value.view(np.uint8).data.cast(value.dtype.char)
     if isinstance(value, np.generic):

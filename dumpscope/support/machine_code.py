@@ -7,6 +7,7 @@ The call follows `CPUCallConv` in numba/core/callconv.py, and an array `ArrayMod
 """
 
 import ctypes
+import operator
 from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, get_args
@@ -25,7 +26,7 @@ def flattened(value: Any, words: list[int]) -> Hashable:
         return value.dtype.str, flags.c_contiguous, flags.aligned, flags.writeable
     if isinstance(value, tuple):
         return getattr(value, "_fields", ()), *(flattened(part, words) for part in value)
-    words.append(int(value))
+    words.append(int(value) if isinstance(value, np.bool_) else operator.index(value))
     return "integer"
 
 

@@ -36,6 +36,10 @@ def count_at_most(values: Array, ascending: Array) -> Array:
     return counts
 
 
+def count_below(values: Array, ascending: Array) -> Array:
+    return count_at_most(values, ascending - 1)
+
+
 @hot_loop
 def _count_at_most(values: Array, ascending: Array, counts: Array) -> None:
     row = 0

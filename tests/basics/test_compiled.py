@@ -1,5 +1,6 @@
 """Compiled loops, and their cache from one process to the next."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from dumpscope.support.compiled import ALWAYS, hot_loop
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, SAMPLES
 
 LOOP = """
 from typing import NamedTuple
@@ -53,7 +54,7 @@ def test_damaged_cache_is_passed_over_and_then_mended(tmp_path, cache, damage):
 def test_a_loop_of_middling_length_is_taken_from_the_cache_and_never_compiled(tmp_path, cache):
     pytest.importorskip("numba")
     large = LOOP.format(name="Columns").replace("1 << 62", "int(os.environ['STEPS'])")
-    (tmp_path / "loop.py").write_text(f"import os\n{large}print(any(total._loaded.values()))")
+    (tmp_path / "loop.py").write_text(f"import os\n{large}print(bool(total._loaded))")
     cache.mkdir(parents=True)
     outputs = [run_loop(tmp_path, f"import os; os.environ['STEPS'] = '{steps}'") for steps in (50_000, 10**6) * 2]
     ran_machine_code, compiled = ([output[column] == "True" for output in outputs] for column in (1, 2))
@@ -202,3 +203,27 @@ def test_a_compiled_division_by_zero_is_an_error():
     pytest.importorskip("numba")
     with pytest.raises(ArithmeticError):
         _divides.run(ALWAYS, 0, 9)
+
+
+def test_an_upgrade_under_a_running_program_leaves_no_stale_code_in_the_cache(tmp_path):
+    pytest.importorskip("numba")
+    old = LOOP.format(name="Columns")
+    new = old.replace("result = 0", "result = 1000")
+    (tmp_path / "loop.py").write_text(f"open(__file__, 'w').write({new!r})\n{old}")
+    assert [run_loop(tmp_path)[0] for _ in range(2)] == ["10", "1010"]
+
+
+@pytest.mark.parametrize("first", ["", "dumpscope.support.compiled.compiles(1 << 62); "])
+def test_a_python_heap_s_report_is_whole_where_llvm_loads_and_numba_does_not(first):
+    """As when numpy is too new for it. The second case has already chosen to compile when it finds that out."""
+    code = "import sys; sys.modules['numba'] = None; import dumpscope, dumpscope.support.compiled; "
+    code += f"{first}print(dumpscope.analyze(sys.argv[1]).to_json())"
+    sample = SAMPLES / "leak-after.core.xz"
+    report = json.loads(subprocess.check_output([sys.executable, "-c", code, sample], cwd=ROOT))
+    assert report["processes"][0]["holders"][0]["variable"] == "SESSION_CACHE"
+
+
+def test_words_at_any_offset_can_be_read_by_an_interpreted_loop():
+    at_every_byte, out = np.ndarray(2, "<i8", bytes(range(9)), strides=(1,)), np.zeros(2, np.int64)
+    _scale.run(0, (at_every_byte, 0), 1, out)
+    assert out.tolist() == [0x0706050403020100, 0x0807060504030201]

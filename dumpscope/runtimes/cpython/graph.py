@@ -104,6 +104,7 @@ def build_graph(
     has_memory_error = any(types.built_on("MemoryError")[blocks.type[root.targets]].any() for root in exceptions)
     edges, counts_more = _edges(table, variables.value, modules)
     beyond = in_background(table.length, partial(_beyond_variables, table, edges, roots, counts_more))
+    # What follows needs no edges, and so is read while another core follows them.
     labels = Labels(heap, np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64))
     kinds = origins.type_kinds(types)
     large = table.read(large_integers, types.flags & at.IS_INT != 0, Words)
