@@ -12,6 +12,7 @@ from dumpscope.support.compiled import compiles, hot_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array, Ranges, positions, selected
 
+FEW_WORDS = 4096  # numpy is done with so many before a compiled loop has started
 SIEVE_PAGES, _PAGE_BITS = 1 << 19, 12
 _POINTER, _INTERIOR = int(Strength.POINTER), int(Strength.INTERIOR)
 
@@ -39,7 +40,7 @@ class Lookup:
         blocks = self._blocks
         if not len(blocks):
             return NO_POINTERS
-        if compiles(self._steps):
+        if len(words) > FEW_WORDS and compiles(self._steps):
             found = Pointers(*(np.empty(len(words), column.dtype) for column in NO_POINTERS))
             tables = blocks.start, blocks.size, self._directory, self._sieve
             count = _find.run(self._steps, words, *tables, self._word, found)

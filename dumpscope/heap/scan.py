@@ -97,6 +97,8 @@ class Scanner:
 
     def _references(self, blocks: Allocations, address: int, size: int) -> tuple[int, Array, Pointers]:
         found = self._pointers(address, size)
+        if not len(found.target):
+            return 0, np.zeros(0, np.int32), found
         first, last = np.searchsorted(blocks.start, [address, address + size], "right").tolist()
         first = max(first - 1, 0)
         counts = np.zeros(last - first, np.int32)

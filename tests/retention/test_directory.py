@@ -3,7 +3,7 @@ import pytest
 
 from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.edges import Strength
-from dumpscope.heap.lookup import Lookup
+from dumpscope.heap.lookup import FEW_WORDS, Lookup
 from dumpscope.support import compiled
 
 
@@ -23,6 +23,7 @@ def test_the_compiled_search_finds_the_blocks_that_a_binary_search_does(seed):
     ends = blocks.start + blocks.size
     near = np.concatenate([blocks.start - 1, blocks.start, blocks.start + 9, ends - 1, ends, ends + 5000])
     words = choice.permutation(np.r_[near, 0, -1, np.iinfo(np.int64).min, np.iinfo(np.int64).max])
+    words = np.r_[words, np.zeros(FEW_WORDS, np.int64)]
     found = Lookup(blocks, 8, compiled.COMPILE_ABOVE_STEPS + 1).pointers(0, words)
     rows = blocks.index(words)
     places = np.flatnonzero(rows >= 0)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from dumpscope.allocators.glibc import chunks, walk
-from dumpscope.heap import scan
+from dumpscope.heap import lookup, scan
 from dumpscope.heap.native_names import class_name
 from dumpscope.support import compiled, parallel
 from tests.glibc import builds
@@ -62,6 +62,8 @@ def as_if_large(monkeypatch):
     """Compiled loops, threads, and every seam between steps, on a small heap."""
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
     monkeypatch.setattr(scan, "WINDOW", 4096)
+    monkeypatch.setattr(scan, "WORTH_A_THREAD", 0)
+    monkeypatch.setattr(lookup, "FEW_WORDS", 0)
     monkeypatch.setattr(scan, "USUAL_REFERENCES", 0)
     for module in (parallel, chunks):
         monkeypatch.setattr(module, "ROWS_PER_STEP", 50)
