@@ -45,6 +45,7 @@ class HotLoop:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._loaded: dict[Hashable, machine_code.Loaded] = {}  # by the arguments' types
+        self._not_in_cache: set[Hashable] = set()
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -65,11 +66,14 @@ class HotLoop:
         with _loading:
             if kinds in self._loaded:  # another thread came first
                 return self._loaded[kinds]
+            if kinds in self._not_in_cache and not may_compile:
+                return None
             settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
             made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.target(), settings
             name = f"{self.function.__name__}-{_digest(made_of)}"
             if (code := loop_cache.read(name)) is None:
                 if not (may_compile and _load_numba()):
+                    self._not_in_cache.add(kinds)
                     return None
                 first_compile.announce()
                 function = self._linked_to(lambda callee: callee._compiled)

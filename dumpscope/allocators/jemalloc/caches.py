@@ -39,13 +39,15 @@ class Cache(NamedTuple):
 
 
 def mark_caches(process: Process, walks: Sequence[Walk]) -> None:
-    memory = process.memory
+    memory, variables = process.memory, {walk: [walk.variables] for walk in walks}
     for start, end in _near_bins(memory, _thread_storage(process, walks), walks):
         words = memory.gather(np.arange(start, end, 8))
         for walk in walks:
             for cache in (*_caches_from_5_3(memory, words), *_caches_until_5_2(words, walk.slots)):
                 walk.knows_caches |= _mark(memory, walk, cache)
-            walk.variables = Ranges.union([walk.variables, _tree_keys(start, words, walk)])
+            variables[walk].append(_tree_keys(start, words, walk))
+    for walk in walks:
+        walk.variables = Ranges.union(variables[walk])
 
 
 def _tree_keys(address: int, words: Array, walk: Walk) -> Ranges:

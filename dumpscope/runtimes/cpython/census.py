@@ -22,7 +22,7 @@ from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import compiles
 from dumpscope.support.parallel import in_background, rows_where
-from dumpscope.support.ranges import Array
+from dumpscope.support.ranges import Array, selected
 
 STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or not at all
 _ALLOCATOR_SLACK = 48  # a block may be larger than asked by this much, or by a quarter
@@ -75,7 +75,7 @@ def block_index(blocks: Blocks, addresses: Array) -> Array:
 
 
 def objects_in(blocks: Blocks, rows: Array) -> Objects:
-    start, size, header, kind = (each.take(rows) for each in (blocks.start, blocks.size, blocks.header, blocks.type))
+    start, size, header, kind = selected((blocks.start, blocks.size, blocks.header, blocks.type), rows)
     return Objects(start + header, kind, size.astype(np.int64) - header)
 
 

@@ -44,9 +44,9 @@ class Labels:
         if built_on == "_local":
             dicts.append(thread_local_dicts(reader, self.types, source).value)
         for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
-            if len(keys := items.key[items.value == target]):
-                yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
-                yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
+            keys = items.key[items.value == target]
+            yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
+            yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
                 yield Step(StepKind.ATTRIBUTE, name)
