@@ -133,6 +133,8 @@ class AllHeaps:
 
     def spans(self, blocks: Allocations) -> Ranges:
         """As `Heap.spans`. A block of no known heap takes up its own bytes."""
+        if len(self.heaps) == 1 and not len(self.extent.rows_outside(blocks.start)):
+            return self.heaps[0].spans(blocks)
         start, end, place = blocks.start.copy(), blocks.start + blocks.size, self.heap_of(blocks.start)
         for number, heap in enumerate(self.heaps):
             rows = np.flatnonzero(place == number)

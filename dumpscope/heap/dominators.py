@@ -15,9 +15,9 @@ import numpy as np
 from dumpscope.heap import lengauer_tarjan
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.reach import Links, Reach, Starts
-from dumpscope.support.columns import column, column_of
-from dumpscope.support.compiled import hot_loop
-from dumpscope.support.parallel import gathered
+from dumpscope.support.columns import column
+from dumpscope.support.compiled import tight_loop
+from dumpscope.support.parallel import copied, gathered
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 
@@ -47,12 +47,12 @@ def _dominators(parent: Array, spare: Links, late_roots: Array, steps: int) -> A
     """`late_roots` are those that the search came to through another root."""
     if not (len(spare.source) or len(late_roots)):
         return parent
-    dominator = column_of([parent], len(parent), np.int32)
+    dominator = copied(parent)
     dominator[late_roots] = 0
     count = 1 + max(int(numbers.max(initial=0)) for numbers in (*spare, late_roots))  # past that, all is a tree
     is_entered = column(count, np.uint8)
     if _lift.run(steps, spare, dominator, CLIMBS_PER_EDGE):
-        _mark_entered.run(steps, parent, column_of([dominator[:count]], count, np.int32), is_entered)
+        _mark_entered.run(steps, parent, dominator, column(count, np.int32), is_entered)
     else:
         is_entered[1:] = 1
     if doubts := _in_doubt(parent, spare, dominator, is_entered, steps):
@@ -76,7 +76,7 @@ def _in_doubt(
     return members[:count], by_source([(Pairs.of(source, target, Strength.EXACT), mark)], count)
 
 
-@hot_loop
+@tight_loop
 def _lift(spare: Links, dominator: Array, per_edge: int) -> bool:
     """Whether the allowance of steps was enough. Either way, a node's true dominator is at or above where it is put."""
     sources, targets = spare
@@ -97,17 +97,19 @@ def _lift(spare: Links, dominator: Array, per_edge: int) -> bool:
     return True
 
 
-@hot_loop
-def _mark_entered(parent: Array, least: Array, is_entered: Array) -> None:
-    """Marks each node from under which another was lifted out. `least` begins as where each was lifted to."""
+@tight_loop
+def _mark_entered(parent: Array, dominator: Array, least: Array, is_entered: Array) -> None:
+    """Marks each node from under which another was lifted out. `least` has how high up such a one went."""
     for number in range(len(least) - 1, 0, -1):
-        above = parent[number]
-        if least[number] < above:
+        above, lifted_to = parent[number], dominator[number]
+        if is_entered[number]:
+            lifted_to = min(lifted_to, least[number])
+        if lifted_to < above:
+            least[above] = min(least[above], lifted_to) if is_entered[above] else lifted_to
             is_entered[above] = 1
-            least[above] = min(least[above], least[number])
 
 
-@hot_loop
+@tight_loop
 def _keep_doubtful(parent: Array, spare: Links, dominator: Array, is_entered: Array, kept: Links, mark: Array) -> int:
     """Copies the edges that lead to a node in doubt, and marks their ends."""
     sources, targets = spare
@@ -123,7 +125,7 @@ def _keep_doubtful(parent: Array, spare: Links, dominator: Array, is_entered: Ar
     return count
 
 
-@hot_loop
+@tight_loop
 def _add_ancestors(above: tuple[Array, Array], mark: Array, members: Array, kept: Links, edges: int) -> tuple[int, int]:
     """Adds the tree above the marks, and gives how many members and edges there are. Each mark becomes its place."""
     parent, dominator = above
@@ -140,7 +142,7 @@ def _add_ancestors(above: tuple[Array, Array], mark: Array, members: Array, kept
     return count, edges
 
 
-@hot_loop
+@tight_loop
 def _accumulate(dominator: Array, retained: Array) -> None:
     for current in range(len(dominator) - 1, 0, -1):
         retained[dominator[current]] += retained[current]

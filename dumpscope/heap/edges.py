@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.heap.blocks import narrowest
 from dumpscope.support.columns import Growing, column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import HotLoop, tight_loop
+from dumpscope.support.parallel import in_shares
 from dumpscope.support.ranges import Array, selected
 
 
@@ -95,55 +97,56 @@ def by_source(parts: Sequence[tuple[Pairs | Edges, Array | None]], nodes: int) -
     count = sum(len(part.target) for part, _ in parts)
     # Node `n` is counted in row `n + 2`. Filling moves row `n + 1` from the start of its edges to their end.
     start, unchanged = column(nodes + 2, narrowest(count)), np.zeros(0, np.int32)
-    for part, node in parts:
-        loop = _count if isinstance(part, Pairs) else _count_listed
-        loop.run(count, part, unchanged if node is None else node, start[2:])
+
+    def each_part(of_pairs: HotLoop, of_listed: HotLoop, into: Array | Edges) -> None:
+        """No two cores write to one source."""
+        for part, node in parts:
+            loop, length = (of_pairs, nodes) if isinstance(part, Pairs) else (of_listed, part.nodes)
+            in_shares(partial(loop.run, count, part, unchanged if node is None else node, into), length)
+
+    each_part(_count, _count_listed, start[2:])
     np.cumsum(start, dtype=start.dtype, out=start)
     edges = Edges(start[1:], column(start[-1], np.int32), column(start[-1], np.uint8))
-    for part, node in parts:
-        loop = _fill if isinstance(part, Pairs) else _fill_listed
-        loop.run(count, part, unchanged if node is None else node, edges)
+    each_part(_fill, _fill_listed, edges)
     return edges._replace(start=start[:-1])
 
 
-@hot_loop
-def _count(pairs: Pairs, node: Array, degree: Array) -> None:
+@tight_loop
+def _count(pairs: Pairs, node: Array, degree: Array, first_node: int, end_node: int) -> None:
     sources, targets, _ = pairs
     for pair in range(len(sources)):
-        source, target = sources[pair], targets[pair]
-        if len(node):
-            source, target = node[source], node[target]
-        degree[source] += source != target
+        source = node[sources[pair]] if len(node) else sources[pair]
+        if first_node <= source < end_node:
+            degree[source] += source != (node[targets[pair]] if len(node) else targets[pair])
 
 
-@hot_loop
-def _fill(pairs: Pairs, node: Array, edges: Edges) -> None:
+@tight_loop
+def _fill(pairs: Pairs, node: Array, edges: Edges, first_node: int, end_node: int) -> None:
     sources, targets, strength = pairs
     next_edge, edge_target, edge_strength = edges
     for pair in range(len(sources)):
-        source, target = sources[pair], targets[pair]
-        if len(node):
-            source, target = node[source], node[target]
-        if source != target:
-            edge = next_edge[source]
-            edge_target[edge], edge_strength[edge], next_edge[source] = target, strength[pair], edge + 1
+        source = node[sources[pair]] if len(node) else sources[pair]
+        if first_node <= source < end_node:
+            edge, target = next_edge[source], node[targets[pair]] if len(node) else targets[pair]
+            if source != target:
+                edge_target[edge], edge_strength[edge], next_edge[source] = target, strength[pair], edge + 1
 
 
-@hot_loop
-def _count_listed(listed: Edges, node: Array, degree: Array) -> None:
+@tight_loop
+def _count_listed(listed: Edges, node: Array, degree: Array, first_row: int, end_row: int) -> None:
     start, targets, _ = listed
-    for row in range(len(start) - 1):
+    for row in range(first_row, end_row):
         others = 0
         for edge in range(start[row], start[row + 1]):
             others += targets[edge] != row
         degree[node[row]] += others
 
 
-@hot_loop
-def _fill_listed(listed: Edges, node: Array, edges: Edges) -> None:
+@tight_loop
+def _fill_listed(listed: Edges, node: Array, edges: Edges, first_row: int, end_row: int) -> None:
     start, targets, strength = listed
     next_edge, edge_target, edge_strength = edges
-    for row in range(len(start) - 1):
+    for row in range(first_row, end_row):
         place = next_edge[node[row]]
         for edge in range(start[row], start[row + 1]):
             if targets[edge] != row:

@@ -71,7 +71,7 @@ class Graph:
     def kind(self, node: int) -> TypeKind:
         return TypeKind(self.type_kind[self.type[node]])
 
-    def is_native(self, nodes: Array) -> Array:
+    def is_native(self, nodes: Array | slice) -> Array:
         return self.type[nodes] >= self.first_native_type
 
     def runtime_of(self, node: int) -> Placed | None:

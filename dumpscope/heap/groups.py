@@ -3,17 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dumpscope.heap.dominators import DominatorTree
 from dumpscope.heap.graph import Graph
 from dumpscope.heap.naming import TypeKind
 from dumpscope.support.columns import column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import hot_loop, tight_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 
 MAX_LEVELS = 9
 SLOTS = 1 << 18
+FEW_GROUPS = 1 << 16  # nearly every heap has fewer, and then needs only two bytes for each node
 RECENT = 1 << 10
 _SIZE, _PART = int(TypeKind.SIZE), int(TypeKind.PART)
 _GENERIC = np.isin(np.arange(len(TypeKind)), (TypeKind.CONTAINER, TypeKind.PLAIN, TypeKind.SHAPE, TypeKind.PART))
@@ -40,8 +42,14 @@ class _Known(NamedTuple):
 
 def group_objects(graph: Graph, tree: DominatorTree, piles: list[Array]) -> tuple[Array, Groups]:
     """Each number's group, and the groups."""
-    group_of = column(len(tree.node), np.int32)
-    groups = Groups(*np.zeros((len(Groups._fields), SLOTS // 2), np.int64))
+    group_of, groups = _grouped(graph, tree, piles, np.uint16, FEW_GROUPS)
+    return (group_of, groups) if len(groups.type) < FEW_GROUPS else _grouped(graph, tree, piles, np.int32, SLOTS // 2)
+
+
+def _grouped(
+    graph: Graph, tree: DominatorTree, piles: list[Array], dtype: DTypeLike, most: int
+) -> tuple[Array, Groups]:
+    group_of, groups = column(len(tree.node), dtype), Groups(*np.zeros((len(Groups._fields), most), np.int64))
     for holder, members in enumerate(piles, 1):
         group_of[members] = groups.holder[holder] = holder
     known = _Known(np.zeros(SLOTS, np.int32), np.zeros(RECENT, np.int64), np.zeros(RECENT, np.int32), graph.type_kind)
@@ -50,7 +58,7 @@ def group_objects(graph: Graph, tree: DominatorTree, piles: list[Array]) -> tupl
     return group_of, Groups(*(each[:count] for each in groups))
 
 
-@hot_loop
+@tight_loop
 def _assign(columns: tuple[Array, ...], count: int, group_of: Array, groups: Groups, known: _Known) -> int:
     node, dominator, retained, types, size = columns
     _, recent_key, recent_group, _ = known
@@ -59,7 +67,7 @@ def _assign(columns: tuple[Array, ...], count: int, group_of: Array, groups: Gro
         if number + AHEAD < len(node):
             prefetch(size, node[number + AHEAD])
             prefetch(types, node[number + AHEAD])
-        group = group_of[number] or group_of[dominator[number]]
+        group = int(group_of[number] or group_of[dominator[number]])
         own, kind = size[node[number]], types[node[number]]
         if group and own:
             key, place = (group << 32) | kind, (group * 33 + kind) & (RECENT - 1)

@@ -23,9 +23,9 @@ from dumpscope.heap.shapes import block_shapes
 from dumpscope.options import Options
 from dumpscope.process.dump import Process
 from dumpscope.report.holders import RootKind
-from dumpscope.support.columns import column, column_of
-from dumpscope.support.compiled import hot_loop
-from dumpscope.support.parallel import computed, in_background, in_steps, rows_where
+from dumpscope.support.columns import Growing, column
+from dumpscope.support.compiled import tight_loop
+from dumpscope.support.parallel import computed, in_background, in_shares, in_steps, rows_where
 from dumpscope.support.ranges import Array, Ranges, row_at, selected, sorted_set
 from dumpscope.support.searching import count_at_most, count_below
 
@@ -33,6 +33,7 @@ UNHELD = "references that nothing holds"
 # In place of a runtime's own, once the graph has them.
 _NO_EDGES = Edges(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.uint8))
 _CLASSES = (TypeKind.CLASS, TypeKind.OWN_CLASS)
+USUAL_ROOTS = 100_000
 TAG_ROOM = 2  # a pointer to an object may carry a flag in its lowest bit
 
 
@@ -41,7 +42,7 @@ class _Nodes(NamedTuple):
     runtimes: list[Placed]
     owner: Array | None
     native: Array | None  # the nodes that are no object, and no part of one. None: all.
-    type: Array | None  # of the object that each node is or is part of, or -1
+    type: Growing | None  # of the object that each node is or is part of, or -1
 
 
 def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph], options: Options) -> Graph:
@@ -127,14 +128,15 @@ def _place(native: list[Allocations], objects: Sequence[ObjectGraph]) -> _Nodes:
     blocks, nodes_by_table = _merged([*(each.blocks for each in objects), *rest])
     first_types = np.cumsum([0, *(len(each.types.names) for each in objects)]).tolist()
     runtimes = list(map(Placed, objects, nodes_by_table, first_types))
-    owner, kind = column(len(blocks), np.int32), column(len(blocks), np.int32)
+    types = Growing(len(blocks) + USUAL_ROOTS, np.int32, zeros=len(blocks))
+    owner, kind = column(len(blocks), np.int32), types.values
     for node in nodes_by_table[len(objects) :]:
         owner[node], kind[node] = node, -1
     for each, node, first_type in runtimes:
         owners = np.zeros(0, np.int32) if each.owner is None else each.owner
-        _note_owners.run(len(node), node, owners, each.type, first_type, owner, kind)
+        in_shares(partial(_note_owners.run, len(node), node, (owners, each.type), first_type, (owner, kind)), len(node))
     native_nodes = rows_where(lambda rows: kind[rows] < 0, len(kind)).astype(np.int32)
-    return _Nodes(blocks, runtimes, owner, native_nodes, kind)
+    return _Nodes(blocks, runtimes, owner, native_nodes, types)
 
 
 def _unknown_to(objects: Sequence[ObjectGraph], blocks: Allocations) -> Array:
@@ -167,9 +169,12 @@ def _merged(tables: list[Allocations]) -> tuple[Allocations, list[Array]]:
     return blocks, nodes
 
 
-@hot_loop
-def _note_owners(node: Array, owners: Array, types: Array, first_type: int, owner: Array, kind: Array) -> None:
-    for row in range(len(node)):
+@tight_loop
+def _note_owners(
+    node: Array, by_row: tuple[Array, Array], first_type: int, by_node: tuple[Array, Array], first: int, end: int
+) -> None:
+    (owners, types), (owner, kind) = by_row, by_node
+    for row in range(first, end):
         whole = owners[row] if len(owners) else row
         if whole < 0:
             owner[node[row]], kind[node[row]] = node[row], -1
@@ -196,7 +201,7 @@ class _Words:
 
     def __init__(self, nodes: _Nodes) -> None:
         assert nodes.owner is not None and nodes.type is not None
-        self.blocks, self.runtimes, self.owner, self.type = nodes.blocks, nodes.runtimes, nodes.owner, nodes.type
+        self.blocks, self.runtimes, self.owner, self.type = nodes.blocks, nodes.runtimes, nodes.owner, nodes.type.values
         types = [each.objects.types for each in nodes.runtimes]
         self.has_pointers = np.concatenate([each.has_pointers for each in types])
         self.is_extension = np.isin(np.concatenate([each.kind for each in types]), _CLASSES)
@@ -278,8 +283,8 @@ def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, li
         return *native, 0
     names = [name for each in nodes.runtimes for name in each.objects.types.names]
     assert nodes.type is not None
-    types = column_of([nodes.type], count, np.int32)
-    types[len(nodes.type) :] = len(names)
+    nodes.type.add(np.full(count - len(nodes.blocks), len(names)))
+    types = nodes.type.values
     types[nodes.native] = len(names) + native.type.astype(np.int32)
     kinds = np.concatenate([*(each.objects.types.kind for each in nodes.runtimes), native.kinds])
     return types, names + native.names, kinds, len(names)
@@ -303,7 +308,7 @@ def _sizes(nodes: _Nodes, heaps: AllHeaps, count: int) -> Array:
     return size
 
 
-@hot_loop
+@tight_loop
 def _add_sizes(owner: Array, own: Array, size: Array) -> None:
     for node in range(len(owner)):
         size[owner[node]] += own[node]

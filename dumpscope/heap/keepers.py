@@ -25,7 +25,7 @@ def keeper_claims(paths: Paths, holders: Holders, heaps: AllHeaps) -> Claims:
     graph = paths.graph
     nodes = rows_where(lambda rows: graph.type[rows] >= graph.first_native_type, len(graph.blocks))
     runtimes_own = Ranges.union(each.objects.extent for each in graph.runtimes) - heaps.extent
-    nodes = nodes[runtimes_own.index(graph.blocks.start[nodes]) < 0]
+    nodes = nodes.take(runtimes_own.rows_outside(graph.blocks.start.take(nodes)))
     which, origin = pd.factorize(origins(paths.reach, nodes), sort=True)
     by_root = [_path(paths.root(node) if node >= 0 else None) for node in origin.tolist()]
     by_holder = [(OBJECTS, Label(each.name, each.variable or each.name)) for each in holders.listed]

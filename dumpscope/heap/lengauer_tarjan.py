@@ -9,7 +9,7 @@ import numpy as np
 
 from dumpscope.heap.edges import Edges
 from dumpscope.support.columns import column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import hot_loop, tight_loop
 from dumpscope.support.parallel import computed
 from dumpscope.support.prefetch import prefetch
 from dumpscope.support.ranges import Array
@@ -50,7 +50,7 @@ def _zeros(length: int) -> Array:
     return column(length, np.int32)
 
 
-@hot_loop
+@tight_loop
 def _visit(edges: Edges, stack: tuple[Array, Array], search: _Search, lists: _Predecessors) -> None:
     """The stack holds edges, so that coming back to a node needs no second look at it, which would miss the cache."""
     start, targets, _ = edges
@@ -96,7 +96,7 @@ def _evaluate(forest: Array, stack: Array, start: int, unlinked: int) -> int:
     return above
 
 
-@hot_loop
+@tight_loop
 def _dominate(search: _Search, lists: _Predecessors, forest: Array, stack: Array, waiting: Array) -> None:
     """Turns each parent into the dominator.
 

@@ -8,7 +8,7 @@ import numpy as np
 from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.directory import Directory, directory_of, likely_row, locate
 from dumpscope.heap.edges import Strength
-from dumpscope.support.compiled import compiles, hot_loop
+from dumpscope.support.compiled import compiles, tight_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array, Ranges, positions, selected
 
@@ -71,7 +71,7 @@ class Lookup:
         return sieve
 
 
-@hot_loop
+@tight_loop
 def _find(
     words: Array, start: Array, size: Array, directory: Directory, sieve: Array, word: int, found: Pointers
 ) -> int:

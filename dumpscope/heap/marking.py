@@ -4,7 +4,7 @@ import numpy as np
 
 from dumpscope.heap.edges import Edges, Strength
 from dumpscope.support.columns import column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import tight_loop
 from dumpscope.support.ranges import Array
 
 
@@ -13,7 +13,7 @@ def mark_onward(edges: Edges, is_marked: Array, weakest: Strength) -> None:
     _sweep.run(edges.steps, edges, is_marked, int(weakest), column(edges.nodes, np.int32))
 
 
-@hot_loop
+@tight_loop
 def _sweep(edges: Edges, is_marked: Array, weakest: int, stack: Array) -> None:
     """A node that is marked ahead of the sweep waits for it. Only one behind it goes on the stack."""
     start, targets, strength = edges

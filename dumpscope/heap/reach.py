@@ -11,7 +11,7 @@ import numpy as np
 from dumpscope.heap.edges import Edges, Strength
 from dumpscope.heap.naming import Root
 from dumpscope.support.columns import column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import hot_loop, tight_loop
 from dumpscope.support.parallel import rows_where
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
@@ -114,7 +114,7 @@ class _Search:
         _spread.run(edges.steps, *arguments, edges.nodes + 1)
 
 
-@hot_loop
+@tight_loop
 def _spread(edges: Edges, reach: Reach, progress: _Progress, current: int, stop: int) -> None:
     start, targets, edge_strength = edges
     number, node, parent, (spare_source, spare_target), is_outdone, first_number = reach
@@ -151,7 +151,7 @@ def _spread(edges: Edges, reach: Reach, progress: _Progress, current: int, stop:
     counts[_DONE], counts[_QUEUED], counts[_WAITING], counts[_SPARE] = done, queued, waiting, spare
 
 
-@hot_loop
+@tight_loop
 def _admit(edges: Edges, reach: Reach, progress: _Progress, current: int) -> None:
     """Follows the waiting edges whose turn has come."""
     number, node, parent, (spare_source, spare_target), is_outdone, first_number = reach

@@ -17,6 +17,7 @@ from dumpscope.options import Options
 from dumpscope.process.dump import Process
 from dumpscope.report.allocator import Leak
 from dumpscope.report.common import Tally
+from dumpscope.support.parallel import rows_where
 from dumpscope.support.ranges import Array, Ranges, row_at
 
 
@@ -72,7 +73,7 @@ class Retention:
         ]
         if any(partial) or not roots_are_complete(self.process):
             return None
-        nodes = self.graph.reach.unreached()
-        nodes = nodes[self.graph.is_native(nodes) & (nodes < len(self.graph.blocks))]
+        number, is_native = self.graph.reach.number, self.graph.is_native
+        nodes = rows_where(lambda rows: (number[rows] == 0) & is_native(rows), len(self.graph.blocks))
         runtimes_own = Ranges.union(each.objects.extent for each in self.graph.runtimes)
         return nodes[runtimes_own.index(self.graph.blocks.start[nodes]) < 0]

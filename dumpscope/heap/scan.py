@@ -12,7 +12,7 @@ from dumpscope.heap.lookup import NO_POINTERS, Lookup, Pointers
 from dumpscope.heap.objects import OverLimit
 from dumpscope.process.memory import AddressSpace
 from dumpscope.support.columns import Growing, column
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import tight_loop
 from dumpscope.support.parallel import in_parallel
 from dumpscope.support.ranges import Array, Ranges
 from dumpscope.support.text import KIB, MIB
@@ -107,7 +107,7 @@ class Scanner:
         return first, counts, found.where(slice(kept))
 
 
-@hot_loop
+@tight_loop
 def _by_source(start: Array, size: Array, first: int, pointers: Pointers, counts: Array) -> int:
     """Keeps the pointers that lie in one block and lead to another, and counts them by the former."""
     address, target, strength = pointers

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dumpscope.support.compiled import ALWAYS, hot_loop, is_compiling
+from dumpscope.support.compiled import ALWAYS, hot_loop, is_compiling, tight_loop
 from dumpscope.support.parallel import in_parallel
 from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, signed
 from dumpscope.support.searching import last_at_most
@@ -48,7 +48,7 @@ def word_index(space: WordSpace, address: int, count: int) -> int:
     return space.first_word[row] + ((address - space.start[row]) >> space.shift)
 
 
-@hot_loop
+@tight_loop
 def _read_each(at_every_byte: Array, size: int, pieces: tuple[Array, ...], addresses: Array, found: Array) -> None:
     """The value of `size` bytes at each address, or zero."""
     starts, ends, offsets = pieces

@@ -57,8 +57,9 @@ def column_of(parts: Iterable[Array], length: int, dtype: DTypeLike) -> Array:
 class Growing:
     """A column whose length is not known beforehand."""
 
-    def __init__(self, expected: int, dtype: DTypeLike) -> None:
-        self._room, self._count = column(expected, dtype), 0
+    def __init__(self, expected: int, dtype: DTypeLike, zeros: int = 0) -> None:
+        """It begins with so many zeros."""
+        self._room, self._count = column(max(expected, zeros), dtype), zeros
 
     @property
     def values(self) -> Array:

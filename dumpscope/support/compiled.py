@@ -42,6 +42,8 @@ class HotLoop:
     None, a bool, an int, or a tuple of so many ints.
     """
 
+    is_tight = False
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._loaded: dict[Hashable, machine_code.Loaded] = {}  # by the arguments' types
@@ -77,7 +79,8 @@ class HotLoop:
                     return None
                 first_compile.announce()
                 function = self._linked_to(lambda callee: callee._compiled)
-                loop_cache.write(name, code := machine_code.compile_loop(function, arguments, self._returned))
+                code = machine_code.compile_loop(function, arguments, self._returned, self.is_tight)
+                loop_cache.write(name, code)
             self._loaded[kinds] = machine_code.Loaded(code, word_count, self._returned)
             return self._loaded[kinds]
 
@@ -123,7 +126,16 @@ class HotLoop:
         return types.FunctionType(code, names, argdefs=self.function.__defaults__)
 
 
-hot_loop = HotLoop
+class TightLoop(HotLoop):
+    """One in which no index is ever negative, whatever the dump, nor in the loops that it calls.
+
+    Compiled, it leaves out Python's counting from the end, which can be a third of such a loop's time.
+    """
+
+    is_tight = True
+
+
+hot_loop, tight_loop = HotLoop, TightLoop
 
 
 def compiles(steps: int) -> bool:

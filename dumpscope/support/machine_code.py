@@ -9,7 +9,7 @@ The call follows `CPUCallConv` in numba/core/callconv.py, and an array `ArrayMod
 import ctypes
 import operator
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -30,7 +30,7 @@ def flattened(value: Any, words: list[int]) -> Hashable:
     return "integer"
 
 
-def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], returned: Any) -> bytes:
+def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], returned: Any, is_tight: bool) -> bytes:
     """An object file for this processor, and for arguments of the types that these have."""
     import numba
     from llvmlite import binding
@@ -38,7 +38,9 @@ def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], retur
     def type_of(value: Any) -> Any:
         if isinstance(value, tuple):
             return numba.types.BaseTuple.from_types([type_of(part) for part in value], type(value))
-        return numba.typeof(value) if isinstance(value, np.ndarray) else numba.int64
+        if not isinstance(value, np.ndarray):
+            return numba.int64
+        return _unwrapped_array()(numba.typeof(value)) if is_tight else numba.typeof(value)
 
     several = numba.types.UniTuple(numba.int64, len(get_args(returned)))
     result = numba.void if returned is type(None) else several if len(several) else numba.int64
@@ -53,6 +55,28 @@ def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], retur
     module.get_function(loop.overloads[signature.args].fndesc.mangled_name).name = ENTRY
     code: bytes = _target_machine().emit_object(module)
     return code
+
+
+@cache
+def _unwrapped_array() -> Any:
+    """A numba type of array that takes every index as unsigned, and so has no test for a negative one."""
+    from numba import extending, types
+
+    class Unwrapped(types.Array):  # type: ignore[misc]
+        def __init__(self, plain: Any) -> None:
+            self.plain = plain
+            super().__init__(plain.dtype, 1, plain.layout, not plain.mutable, f"unwrapped {plain}", plain.aligned)
+
+    def unsigned(operation: Callable[..., Any], context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (array_type, index_type, *value_type), (array, index, *value) = signature.args, arguments
+        index = context.cast(builder, index, index_type, types.intp)
+        plain = context.get_function(operation, signature.return_type(array_type.plain, types.uintp, *value_type))
+        return plain(builder, (array, index, *value))
+
+    extending.register_model(Unwrapped)(extending.models.ArrayModel)
+    extending.lower_builtin(operator.getitem, Unwrapped, types.Integer)(partial(unsigned, operator.getitem))
+    extending.lower_builtin(operator.setitem, Unwrapped, types.Integer, types.Any)(partial(unsigned, operator.setitem))
+    return Unwrapped
 
 
 class Loaded:

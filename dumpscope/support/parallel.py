@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dumpscope.support.columns import Growing, column
-from dumpscope.support.compiled import compiles
+from dumpscope.support.compiled import compiles, is_compiling
 from dumpscope.support.ranges import Array
 
 MAX_THREADS = 4  # more only wait for memory
@@ -62,6 +63,13 @@ def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:
     return in_parallel(work, steps, lambda rows: rows.stop - rows.start == ROWS_PER_STEP)
 
 
+def in_shares(loop: Callable[[int, int], object], length: int) -> None:
+    """Gives each core one stretch of the rows, as its first row and its end. Only a compiled loop gains by that."""
+    shares = min(usable_cores(), MAX_THREADS) if length > ROWS_PER_STEP and is_compiling() else 1
+    bounds = pairwise(length * share // shares for share in range(shares + 1))
+    deque(in_parallel(lambda share: loop(*share), bounds, lambda _: shares > 1), 0)
+
+
 def rows_where(test: Callable[[slice], Array], length: int) -> Array:
     """As `np.flatnonzero(test(slice(length)))`, with no temporary of that length."""
     found = Growing(0, np.int64)
@@ -75,6 +83,10 @@ def computed(work: Callable[[slice], Array], length: int, dtype: DTypeLike, padd
     whole = column(max(length, padded_to), dtype)
     deque(in_steps(lambda rows: whole.__setitem__(rows, work(rows)), length), 0)
     return whole
+
+
+def copied(values: Array) -> Array:
+    return computed(values.__getitem__, len(values), values.dtype)
 
 
 def gathered(values: Array, rows: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from dumpscope.allocators.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_ARENA, PREV_INUSE, Layout
 from dumpscope.process.memory import AddressSpace, WordSpace
 from dumpscope.report.glibc import Damage
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import tight_loop
 from dumpscope.support.ranges import Array, Ranges, hex_address
 from dumpscope.support.text import KIB
 
@@ -63,7 +63,7 @@ class Heap:
     complete: bool = True
 
 
-@hot_loop
+@tight_loop
 def _walk(
     space: WordSpace, piece: int, address: int, limit: int, alignment: int, bad_flags: int, steps: int, out: Columns
 ) -> tuple[int, int, int, int, int]:

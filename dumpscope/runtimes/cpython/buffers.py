@@ -1,12 +1,12 @@
 """The data of numpy arrays and of torch tensors on the CPU."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.runtimes.cpython.layout import WORD
-from dumpscope.runtimes.cpython.reader import Reader, Words
+from dumpscope.runtimes.cpython.reader import Reader
+from dumpscope.runtimes.cpython.slots import Slots
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.ranges import Array
 
@@ -65,11 +65,10 @@ def dtype_name(code: int) -> str | None:
     return {"S": f"S{size}", "U": f"U{size // 4}"}.get(kind) or _OTHER_KINDS.get(kind)
 
 
-def object_array_items(reader: Reader, objects: Objects, rows: Array) -> Iterator[Words]:
-    arrays = _arrays(reader, objects, rows)
+def object_array_slots(reader: Reader, objects: Objects) -> Slots:
+    arrays = _arrays(reader, objects, np.arange(len(objects.address)))
     arrays = arrays.where(arrays.dtype == WORD << 8 | ord("O"))
-    for row, value in reader.arrays_in_steps(arrays.start, arrays.elements):
-        yield Words(arrays.row[row], value)
+    return reader.slots(arrays.start, arrays.elements).among(arrays.row)
 
 
 def array_shape(reader: Reader, address: int) -> tuple[list[int], str | None]:

@@ -22,7 +22,7 @@ from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
 from dumpscope.support.compiled import compiles
 from dumpscope.support.parallel import in_background, rows_where
-from dumpscope.support.ranges import Array, selected
+from dumpscope.support.ranges import Array, positions, selected
 
 STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or not at all
 _ALLOCATOR_SLACK = 48  # a block may be larger than asked by this much, or by a quarter
@@ -99,12 +99,14 @@ def blocks_of_types(blocks: Blocks, wanted: Array) -> Array:
 def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:
     pools = arenas.pools
     # Where mmap is not to be had, arenas come from malloc.
-    rows = np.flatnonzero(arenas.ranges.overlap(allocations.start, allocations.start + allocations.size) == 0)
-    ones = np.ones(len(rows), np.int64)
-    single = (allocations.start[rows], allocations.size[rows], ones, 0 * ones, ones)
+    first = np.searchsorted(allocations.start + allocations.size, arenas.ranges.start, "right")
+    arena, place = positions(np.maximum(np.searchsorted(allocations.start, arenas.ranges.end) - first, 0))
+    start, size = (np.delete(each, first[arena] + place) for each in (allocations.start, allocations.size))
+    ones = np.ones(len(start), np.int64)
+    single = (start, size, ones, np.zeros(len(start), np.int64), ones)
     first_free = reader.gather(pools.start + FIRST_FREE_BLOCK)
     pooled = (pools.start + POOL_HEADER, pools.block_size, pools.carved, first_free, pools.used)
-    places = np.searchsorted(single[0], pools.start)
+    places = np.searchsorted(start, pools.start)
     return Spans(*(np.insert(one, places, many) for one, many in zip(single, pooled, strict=True)))
 
 

@@ -23,7 +23,7 @@ from dumpscope.report.holders import RootKind
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
 from dumpscope.runtimes.cpython import roots as find
-from dumpscope.runtimes.cpython.census import FULLY_KNOWN, blocks_of_types, objects_in, varies_in_size
+from dumpscope.runtimes.cpython.census import FULLY_KNOWN, STEPS_PER_BLOCK, blocks_of_types, objects_in, varies_in_size
 from dumpscope.runtimes.cpython.frames import Stack, local_variables
 from dumpscope.runtimes.cpython.handles import extension_fields, large_integers
 from dumpscope.runtimes.cpython.heap import Heap
@@ -31,20 +31,29 @@ from dumpscope.runtimes.cpython.interpreter import Interpreter
 from dumpscope.runtimes.cpython.labels import Labels
 from dumpscope.runtimes.cpython.origins import Origins
 from dumpscope.runtimes.cpython.previews import previews, slots
-from dumpscope.runtimes.cpython.reader import Reader, Words
+from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.reasons import Reasons
-from dumpscope.runtimes.cpython.references import has_fields, may_have_parts, parts_of, possible_references, references
+from dumpscope.runtimes.cpython.references import (
+    UNTAGGED,
+    has_fields,
+    has_references,
+    may_have_parts,
+    parts_of,
+    possible_references,
+    references,
+)
+from dumpscope.runtimes.cpython.slots import Slots, Words
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
 from dumpscope.support.parallel import computed, in_background, in_steps, rows_where
-from dumpscope.support.ranges import Array, Ranges, positions
+from dumpscope.support.ranges import Array, Ranges, positions, selected
 
 GARBAGE = "garbage cycles"
 _FEW_INSTANCES = 100
 
 Result = TypeVar("Result")
 
-Read = Callable[[Reader, Types, Objects], Iterable[Words]]
+ReadSlots = Callable[[Reader, Types, Objects], Iterable[Slots]]
 
 
 class _Table:
@@ -52,7 +61,7 @@ class _Table:
 
     def __init__(self, heap: Heap) -> None:
         self.heap, self.reader, self.types, self.blocks = heap, heap.reader, heap.types, heap.blocks
-        self.length, self.every_type = len(heap.blocks.start), np.ones(len(heap.types), bool)
+        self.length = len(heap.blocks.start)
         self.owner = self._owners()
 
     def rows(self, addresses: Array) -> Array:
@@ -60,29 +69,40 @@ class _Table:
         found = self.heap.object_rows(addresses)
         return np.where(found >= 0, self.owner[found], -1)
 
-    def read(self, read: Read, wanted: Array, keep: Callable[[Array, Array], Result]) -> Iterator[Result]:
-        """What `keep` makes of the words in the objects of these types, given each word's row and value."""
+    def each(self, wanted: Array, work: Callable[[Array, Objects], Iterable[Result]]) -> Iterator[Result]:
+        """The results of work on the objects of these types, which gets their rows too."""
 
         def some(step: slice) -> list[Result]:
             rows = step.start + np.flatnonzero(is_wanted.take(self.blocks.type[step]))
-            found = read(self.reader, self.types, objects_in(self.blocks, rows)) if len(rows) else ()
-            return [keep(rows[row], value) for row, value in found]
+            return list(work(rows, objects_in(self.blocks, rows))) if len(rows) else []
 
         is_wanted = np.r_[wanted, False]  # a block that is no object has the type -1
         return chain.from_iterable(in_steps(some, self.length))
 
-    def pairs(self, read: Read, wanted: Array) -> Iterator[Pairs]:
-        def between_objects(source: Array, address: Array) -> Pairs:
-            pairs = Pairs.of(source, self.heap.object_rows(address))
-            return pairs.where(pairs.target >= 0)
+    def words(self, read: Callable[[Reader, Types, Objects], Iterable[Words]], wanted: Array) -> Iterator[Words]:
+        def by_row(rows: Array, objects: Objects) -> Iterator[Words]:
+            return (Words(rows[row], value) for row, value in read(self.reader, self.types, objects))
 
-        return self.read(read, wanted, between_objects)
+        return self.each(wanted, by_row)
+
+    def pairs(self, read: ReadSlots, wanted: Array, mask: int = -1) -> Iterator[Pairs]:
+        def in_slots(rows: Array, objects: Objects) -> Iterator[Pairs]:
+            for some in read(self.reader, self.types, objects):
+                for source, address in self.reader.filled(some.among(rows)):
+                    yield self._to_objects(source, address & mask)
+
+        return self.each(wanted, in_slots)
+
+    def _to_objects(self, source: Array, address: Array) -> Pairs:
+        target = self.heap.object_rows(address)
+        return Pairs.of(*selected((source, target), target >= 0))
 
     def _owners(self) -> Array:
         """A block that an object merely points to stays native: others may point to it too, and it to them."""
         blocks, found = self.blocks, PairList(0)
         owner = computed(lambda rows: np.where(blocks.is_guess[rows], -1, blocks.owner[rows]), self.length, np.int32)
-        for pairs in self.pairs(parts_of, may_have_parts(self.reader, self.types)):
+        for words in self.words(parts_of, may_have_parts(self.reader, self.types)):
+            pairs = self._to_objects(*words)
             found.add(pairs.where(np.isin(self.types.shape[blocks.type[pairs.target]], (Shape.DICT, Shape.TUPLE))))
         (holder, part, _), has_parts = found.pairs, column(self.length, bool)
         has_parts[holder] = True
@@ -107,7 +127,7 @@ def build_graph(
     # What follows needs no edges, and so is read while another core follows them.
     labels = Labels(heap, np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64))
     kinds = origins.type_kinds(types)
-    large = table.read(large_integers, types.flags & at.IS_INT != 0, Words)
+    large = table.words(large_integers, types.flags & at.IS_INT != 0)
     integers, numbers = map(np.concatenate, zip(Words(*np.zeros((2, 0), np.int64)), *large, strict=True))
     fields = extension_fields(reader, types, blocks, kinds, heap.instances)
     is_held_natively, garbage = beyond()
@@ -146,21 +166,24 @@ def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edg
     def reference_counts(rows: slice) -> Array:
         return reader.reference_counts(blocks.start[rows] + blocks.header[rows]) * (blocks.type[rows] >= 0)
 
+    def count_down(targets: Array) -> None:
+        loops.count_down.run(STEPS_PER_BLOCK * table.length, targets, missing)
+
     missing = computed(reference_counts, table.length, np.int32)
-    for pairs in table.pairs(references, table.every_type):
-        np.subtract.at(missing, pairs.target, np.int32(1))
+    for pairs in table.pairs(references, has_references(reader, table.types)):
+        count_down(pairs.target)
         found.add(pairs)
     classes = _to_classes(table)
-    np.subtract.at(missing, classes.target, np.int32(1))
+    count_down(classes.target)
     if reader.layout.minor >= 11:  # before that, frames are objects and their variables are found as any fields are
         held = table.heap.object_rows(in_variables)
-        np.subtract.at(missing, held[held >= 0], np.int32(1))
+        count_down(held[held >= 0])
     sure = len(found.pairs.source)
-    for pairs in table.pairs(possible_references, has_fields(reader, table.types)):
+    for pairs in table.pairs(possible_references, has_fields(reader, table.types), UNTAGGED):
         found.add(pairs.where(missing.take(pairs.target) != 0))
     possible = found.pairs.where(slice(sure, None))
     for pairs in in_steps(possible.where, len(possible.source)):
-        np.subtract.at(missing, pairs.target, np.int32(1))
+        count_down(pairs.target)
     for source, target, strength in in_steps(possible.where, len(possible.source)):
         # Too many were found, and a frame's tail is where stale words are.
         strength[(missing.take(target) < 0) & table.types.has_tail.take(blocks.type.take(source))] = Strength.FIELD

@@ -7,7 +7,8 @@ from dumpscope.heap.objects import Fields
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.census import blocks_of_types, objects_in
 from dumpscope.runtimes.cpython.loops import Blocks
-from dumpscope.runtimes.cpython.reader import Reader, Words
+from dumpscope.runtimes.cpython.reader import Reader
+from dumpscope.runtimes.cpython.slots import Words
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.ranges import Array
 

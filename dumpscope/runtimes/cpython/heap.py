@@ -23,7 +23,7 @@ from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.references import linked_storage
 from dumpscope.runtimes.cpython.types import Shape, Types
 from dumpscope.support.parallel import in_background
-from dumpscope.support.ranges import Array, Ranges, sorted_set
+from dumpscope.support.ranges import Array, Ranges
 
 _SHAPES_READ_APART = (Shape.NDARRAY, Shape.TENSOR, Shape.DEQUE, Shape.ORDERED_DICT)
 
@@ -44,13 +44,6 @@ class Heap:
 
     def object_rows(self, addresses: Array) -> Array:
         return census.object_rows(self.blocks, self.directory, addresses)
-
-    def distinct(self, addresses: Array) -> Array:
-        """As `sorted_set`, and far quicker where most of them are objects' and come again and again."""
-        rows, is_met = self.object_rows(addresses), np.zeros(len(self.blocks.start) + 1, bool)
-        is_met[rows] = True
-        objects = census.objects_in(self.blocks, np.flatnonzero(is_met[:-1]))
-        return np.sort(np.r_[objects.address, sorted_set(addresses[rows < 0])], kind="stable")
 
     def type_names(self, pointers: Array) -> list[str | None]:
         block = census.block_index(self.blocks, np.asarray(pointers, np.int64))

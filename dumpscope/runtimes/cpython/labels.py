@@ -7,12 +7,13 @@ import numpy as np
 
 from dumpscope.heap.naming import Step, StepKind
 from dumpscope.runtimes.cpython import layout as at
-from dumpscope.runtimes.cpython.census import blocks_of_types, objects_in
+from dumpscope.runtimes.cpython.census import objects_in
+from dumpscope.runtimes.cpython.code_constants import CodeConstants
 from dumpscope.runtimes.cpython.frames import FRAME_OWNERS, function_name, kept_frames, variable_names
 from dumpscope.runtimes.cpython.heap import Heap
 from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, thread_local_dicts
 from dumpscope.runtimes.cpython.types import Objects
-from dumpscope.support.ranges import Array, row_at
+from dumpscope.support.ranges import Array
 from dumpscope.support.text import clean_name
 
 _MOST_BASES = 64
@@ -23,9 +24,9 @@ _FIELDS = {"ndarray": {48: "base"}}  # those that no member descriptor tells of
 
 class Labels:
     def __init__(self, heap: Heap, running_code: Array) -> None:
-        self.heap, self.reader, self.types, self._running_code = heap, heap.reader, heap.types, running_code
+        self.heap, self.reader, self.types = heap, heap.reader, heap.types
         self._members = cache(self._read_members)
-        self._names_in_code = self._read_names_in_code()
+        self._in_code = CodeConstants(heap, running_code)
 
     def step(self, source_row: int, target_row: int) -> Step | None:
         source, target = (objects_in(self.heap.blocks, np.array([row])) for row in (source_row, target_row))
@@ -45,7 +46,7 @@ class Labels:
             dicts.append(thread_local_dicts(reader, self.types, source).value)
         for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
             keys = items.key[items.value == target]
-            yield from self._named(StepKind.ATTRIBUTE, keys[row_at(self._names_in_code, keys) >= 0])
+            yield from self._named(StepKind.ATTRIBUTE, keys[self._in_code.has(keys)])
             yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
@@ -88,7 +89,7 @@ class Labels:
             kinds = types.index(reader.gather(value + reader.at.ob_type))
             wanted = (kinds >= 0) & is_descriptor[kinds]
             if types.is_class[kind]:
-                wanted &= row_at(self._names_in_code, key) >= 0
+                wanted &= self._in_code.has(key)
             offsets = reader.gather(
                 reader.gather(value[wanted] + growth + _DESCRIPTOR_MEMBER) + _MEMBER_OFFSET
             ).tolist()
@@ -98,15 +99,3 @@ class Labels:
             if kind < 0:
                 break
         return members
-
-    def _read_names_in_code(self) -> Array:
-        """Sorted. The compiler and `setattr` both intern names, so equal ones are one string."""
-        reader, blocks, layout, distinct = self.reader, self.heap.blocks, self.reader.layout, self.heap.distinct
-        code, functions = (
-            objects_in(blocks, blocks_of_types(blocks, self.types.built_on(name))).address
-            for name in ("code", "function")
-        )
-        code = distinct(np.r_[code, reader.gather(functions + layout.function_code), self._running_code])
-        fields = (layout.code.names, layout.code.local_names, layout.code.constants)
-        found = distinct(reader.items_of_tuples(np.concatenate([reader.gather(code + field) for field in fields])))
-        return distinct(np.r_[found, reader.items_of_tuples(found)])  # a call's keywords are a tuple

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dumpscope.heap.directory import Directory, likely_row, locate
 from dumpscope.process.memory import WordSpace, word_index
-from dumpscope.support.compiled import hot_loop
+from dumpscope.support.compiled import hot_loop, tight_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array
 from dumpscope.support.searching import last_near
@@ -72,7 +72,7 @@ def is_alive(space: WordSpace, references: int) -> bool:
     return word_index(space, references, 1) < 0
 
 
-@hot_loop
+@tight_loop
 def identify_blocks(
     space: WordSpace, spans: Spans, rules: TypeRules, is_free: Array, blocks: Blocks, base: int, instances: Array
 ) -> tuple[int, int]:
@@ -168,7 +168,7 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, direct
                 owner[target], blocks.is_guess[target] = block, not rules.is_str[kind]
 
 
-@hot_loop
+@tight_loop
 def find_objects(blocks: Blocks, directory: Directory, addresses: Array, rows: Array) -> None:
     """All rows are guessed first, so that the search from each guess can ask for its memory ahead."""
     start, _, header, kinds, _, _ = blocks
@@ -183,12 +183,18 @@ def find_objects(blocks: Blocks, directory: Directory, addresses: Array, rows: A
         rows[place] = row if (kinds[row] >= 0) & (start[row] + header[row] == addresses[place]) else -1
 
 
-@hot_loop
+@tight_loop
 def fold_parts(owner: Array) -> None:
     """The storage of an object that is part of another belongs to that other."""
     for row in range(len(owner)):
         if owner[row] >= 0:
             owner[row] = owner[owner[row]]
+
+
+@tight_loop
+def count_down(rows: Array, counts: Array) -> None:
+    for row in rows:
+        counts[row] -= 1
 
 
 class Runs(NamedTuple):
@@ -208,7 +214,7 @@ class Places(NamedTuple):
     outside_end: Array
 
 
-@hot_loop
+@tight_loop
 def tally_blocks(
     blocks: Blocks,
     places: Places,

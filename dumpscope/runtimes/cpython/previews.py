@@ -4,9 +4,10 @@ import numpy as np
 
 from dumpscope.runtimes.cpython.census import objects_in
 from dumpscope.runtimes.cpython.heap import Heap
+from dumpscope.runtimes.cpython.layout import WORD
 from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.types import Shape, Types
-from dumpscope.support.ranges import Array, row_at
+from dumpscope.support.ranges import Array, positions_in_steps, row_at
 from dumpscope.support.text import clean_name
 
 _LENGTH = 60
@@ -39,9 +40,8 @@ def slots(heap: Heap, source: int, targets: Array, with_keys: bool) -> list[str 
             reader.word(address + reader.at.list_items) if shape == Shape.LIST else address + reader.layout.tuple_items
         )
         length = reader.gather(np.array([address + reader.at.ob_size]))
-        items = np.concatenate(
-            [wanted[:0], *(each.value for each in reader.arrays_in_steps(np.array([first]), length))]
-        )
+        steps = positions_in_steps(reader.bounded(length))
+        items = np.concatenate([wanted[:0], *(reader.gather(first + WORD * place) for _, place in steps)])
         return [f"[{place}]" if place >= 0 else None for place in _first_places(items, wanted).tolist()]
     if shape not in (Shape.DICT, Shape.ORDERED_DICT):
         return []

@@ -8,16 +8,12 @@ import numpy as np
 from dumpscope.process.memory import AddressSpace
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.layout import WORD, Layout
-from dumpscope.support.ranges import Array, positions, positions_in_steps
+from dumpscope.runtimes.cpython.slots import Slots, Words, filled_slots
+from dumpscope.support.ranges import Array, positions, positions_in_steps, selected
 
 IMMORTAL = 1 << 30
 _COMPACT, _ASCII = 0x20, 0x40
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
-
-
-class Words(NamedTuple):
-    row: Array  # which of the inputs each word came from
-    value: Array
 
 
 class Items(NamedTuple):
@@ -77,10 +73,12 @@ class Reader:
         row, place = positions(self.bounded(np.where(start > 0, count, 0)))
         return Words(row, self.gather(start[row] + place * stride))
 
-    def arrays_in_steps(self, start: Array, count: Array, stride: int = WORD) -> Iterator[Words]:
-        """One list can have most of a heap's objects, and all its words at once would take much memory."""
-        for row, place in positions_in_steps(self.bounded(np.where(start > 0, count, 0))):
-            yield Words(row, self.gather(start[row] + place * stride))
+    def slots(self, start: Array, count: Array, stride: Array | int = WORD) -> Slots:
+        length = self.bounded(np.where(start > 0, count, 0))
+        return Slots(np.arange(len(start)), start, length, np.zeros(len(start), np.int64) + stride)
+
+    def filled(self, slots: Slots) -> Iterator[Words]:
+        return filled_slots(self.memory, slots)
 
     def entries(self, keys: Array) -> Entries:
         if self.layout.minor < 11:
@@ -101,21 +99,29 @@ class Reader:
 
     def split_items(self, keys: Array, values: Array) -> Items:
         """The items of key tables whose values are kept apart, or with the keys where `values` is zero."""
-        none = Items(*np.zeros((3, 0), np.int64))
-        return Items(*map(np.concatenate, zip(none, *self.items_in_steps(keys, values), strict=True)))
-
-    def items_in_steps(self, keys: Array, values: Array) -> Iterator[Items]:
         if not keys.any():
-            return
-        entries = self.entries(keys)
+            return Items(*np.zeros((3, 0), np.int64))
+        row, key_at, value = self.present_items(*self.item_slots(keys, values))
+        return Items(row, self.gather(key_at), value)
+
+    def item_slots(self, keys: Array, values: Array) -> tuple[Slots, Slots]:
+        """Of the keys, and of the values."""
+        entries, is_split, header = self.entries(keys), values != 0, self.layout.values_header
         count = entries.length
-        if self.layout.values_header:
-            count = np.where(values != 0, np.minimum(count, self.gather(values, np.uint8)), count)
-        for row, place in positions_in_steps(self.bounded(count)):
-            key_at, apart = entries.first_key[row] + place * entries.stride[row], values[row]
-            value = self.gather(np.where(apart != 0, apart + self.layout.values_header + WORD * place, key_at + WORD))
-            present = np.flatnonzero(value)
-            yield Items(row[present], self.gather(key_at[present]), value[present])
+        if header:
+            count = np.where(is_split, np.minimum(count, self.gather(values, np.uint8)), count)
+        of_keys = self.slots(entries.first_key, count, entries.stride)
+        first_value = np.where(is_split, values + header, entries.first_key + WORD)
+        return of_keys, of_keys._replace(start=first_value, stride=np.where(is_split, WORD, entries.stride))
+
+    def present_items(self, keys: Slots, values: Slots) -> Items:
+        """Those that have a value. In place of each key comes the address of its slot."""
+        parts = [Items(*np.zeros((3, 0), np.int64))]
+        for run, place in positions_in_steps(keys.length):
+            value = self.gather(values.start[run] + place * values.stride[run])
+            run, place, value = selected((run, place, value), value != 0)
+            parts.append(Items(keys.row[run], keys.start[run] + place * keys.stride[run], value))
+        return Items(*map(np.concatenate, zip(*parts, strict=True)))
 
     def namespace(self, address: int) -> dict[str, int]:
         """One dict's items that have strings as keys."""
@@ -136,9 +142,13 @@ class Reader:
         return self.items_of_tuples(np.array([address]))
 
     def items_of_tuples(self, addresses: Array) -> Array:
+        slots = self.tuple_slots(addresses)
+        return self.arrays(slots.start, slots.length).value
+
+    def tuple_slots(self, addresses: Array) -> Slots:
         """Anything that is no tuple has none."""
         length = self.gather(addresses + self.at.ob_size) * self.has_flag(addresses, at.IS_TUPLE)
-        return self.arrays(addresses + self.layout.tuple_items, length).value
+        return self.slots(addresses + self.layout.tuple_items, length)
 
     def integer(self, address: int) -> int | None:
         """One of at most three 30-bit digits."""

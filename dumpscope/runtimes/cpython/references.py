@@ -6,14 +6,16 @@ import numpy as np
 
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
-from dumpscope.runtimes.cpython.buffers import object_array_items
+from dumpscope.runtimes.cpython.buffers import object_array_slots
 from dumpscope.runtimes.cpython.census import has_inline_values, has_managed_dict
 from dumpscope.runtimes.cpython.layout import WORD
-from dumpscope.runtimes.cpython.reader import Items, Reader, Words
+from dumpscope.runtimes.cpython.reader import Items, Reader
+from dumpscope.runtimes.cpython.slots import Slots, Words
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.ranges import Array, positions
 
 OBJECTS_PER_STEP = 1 << 16  # keeps temporaries small
+UNTAGGED = ~1  # from 3.14, a generator's frame tags its references
 _THREAD_LOCAL_FIELDS = 5
 _DEQUE_NEXT_BLOCK = at.DEQUE_BLOCK_BYTES - WORD
 _ORDERED_DICT_NODES, _ORDERED_DICT_NODE_COUNT = 64, 72
@@ -24,24 +26,34 @@ _READ_EXACTLY = (
 )
 
 
-def references(reader: Reader, types: Types, objects: Objects) -> Iterator[Words]:
-    """Containers' items and instances' attributes, by row of `objects`. Some of the words are null."""
+def references(reader: Reader, types: Types, objects: Objects) -> Iterator[Slots]:
+    """Containers' items and instances' attributes, by row of `objects`."""
     yield from _contents(reader, types, objects)
-    attributes = managed_attributes(reader, types, objects)
-    yield Words(attributes.row, attributes.value)
-    yield _managed_dicts(reader, types, objects)
+    rows, keys, values = _attribute_tables(reader, types, objects)
+    yield reader.item_slots(keys, values)[1].among(rows)
+    row, pointer = _managed_dicts(reader, types, objects)
+    row = row[pointer > 0]
+    yield Slots.single(row, objects.address[row] + reader.layout.managed_dict)
 
 
-def possible_references(reader: Reader, types: Types, objects: Objects) -> Iterator[Words]:
-    """Words that may point to objects. One that does not is the caller's to drop."""
-    row, value = _fields(reader, types, objects)
-    yield Words(row, value & ~1)  # from 3.14, a generator's frame tags its references
+def has_references(reader: Reader, types: Types) -> Array:
+    return np.isin(types.shape, list(_CONTAINERS)) | has_managed_dict(reader, types)
+
+
+def possible_references(reader: Reader, types: Types, objects: Objects) -> list[Slots]:
+    """A class's `__slots__`, and the words that C code defines. Some lead to no object, and some are tagged."""
+    first, end = _field_offsets(reader, types)
+    rows = np.flatnonzero((end > first).take(objects.type))
+    address, kind, room = objects.where(rows)
+    return [reader.slots(address + first[kind], (np.minimum(end[kind], room) - first[kind]) // WORD).among(rows)]
 
 
 def pointed_to(reader: Reader, types: Types, objects: Objects) -> Array:
     """The words of both kinds."""
-    parts = (*possible_references(reader, types, objects), *references(reader, types, objects))
-    words = np.concatenate([each.value for each in parts])
+    parts = [np.zeros(0, np.int64)]
+    for read, mask in ((possible_references, UNTAGGED), (references, -1)):
+        parts += [words.value & mask for slots in read(reader, types, objects) for words in reader.filled(slots)]
+    words = np.concatenate(parts)
     return words[words > 0]
 
 
@@ -85,6 +97,13 @@ def _thread_local_parts(reader: Reader, types: Types, objects: Objects) -> tuple
 
 def managed_attributes(reader: Reader, types: Types, objects: Objects) -> Items:
     """From 3.11, an instance keeps its attributes without a dict, under keys that its class holds."""
+    rows, keys, values = _attribute_tables(reader, types, objects)
+    row, key, value = reader.split_items(keys, values)
+    return Items(rows[row], key, value)
+
+
+def _attribute_tables(reader: Reader, types: Types, objects: Objects) -> tuple[Array, Array, Array]:
+    """The rows of the instances that have such attributes, and where their keys and their values are."""
     rows = np.flatnonzero(has_managed_dict(reader, types).take(objects.type))
     address, kind = objects.address[rows], objects.type[rows]
     if reader.layout.minor == 11:
@@ -97,8 +116,7 @@ def managed_attributes(reader: Reader, types: Types, objects: Objects) -> Items:
         is_valid = reader.gather(values + 3, np.uint8) == 1
         values *= is_valid & has_inline_values(reader, types)[kind]
     rows, kind, values = rows[values > 0], kind[values > 0], values[values > 0]
-    row, key, value = reader.split_items(reader.gather(types.address[kind] + reader.layout.shared_keys), values)
-    return Items(rows[row], key, value)
+    return rows, reader.gather(types.address[kind] + reader.layout.shared_keys), values
 
 
 def deque_blocks(reader: Reader, address: Array) -> tuple[Words, Array, Array]:
@@ -143,60 +161,52 @@ def _field_offsets(reader: Reader, types: Types) -> tuple[Array, Array]:
     return first, np.where(types.has_tail, 1 << 16, np.where(types.shape == Shape.WEAKREF, first + WORD, types.size))
 
 
-def _fields(reader: Reader, types: Types, objects: Objects) -> Words:
-    """Slots, and the words that C code defines."""
-    first, end = _field_offsets(reader, types)
-    rows = np.flatnonzero((end > first).take(objects.type))
-    address, kind, room = objects.where(rows)
-    row, value = reader.arrays(address + first[kind], (np.minimum(end[kind], room) - first[kind]) // WORD)
-    return Words(rows[row], value)
-
-
-def _contents(reader: Reader, types: Types, objects: Objects) -> Iterator[Words]:
+def _contents(reader: Reader, types: Types, objects: Objects) -> Iterator[Slots]:
     shape = types.shape.take(objects.type)
     for wanted, read in _CONTAINERS.items():
-        rows = np.flatnonzero(shape == wanted)
-        for row, value in read(reader, objects.where(rows)) if len(rows) else ():
-            yield Words(rows[row], value)
+        rows = np.flatnonzero(shape == int(wanted))
+        for slots in read(reader, objects.where(rows)) if len(rows) else ():
+            yield slots.among(rows)
 
 
-def _tuple_items(reader: Reader, tuples: Objects) -> Iterator[Words]:
+def _tuple_items(reader: Reader, tuples: Objects) -> list[Slots]:
     length = np.minimum(reader.gather(tuples.address + reader.at.ob_size), tuples.room // WORD)
-    return reader.arrays_in_steps(tuples.address + reader.layout.tuple_items, length)
+    return [reader.slots(tuples.address + reader.layout.tuple_items, length)]
 
 
-def _list_items(reader: Reader, lists: Objects) -> Iterator[Words]:
+def _list_items(reader: Reader, lists: Objects) -> list[Slots]:
     length = np.minimum(
         reader.gather(lists.address + reader.at.ob_size), reader.gather(lists.address + reader.at.list_allocated)
     )
-    return reader.arrays_in_steps(reader.gather(lists.address + reader.at.list_items), length)
+    return [reader.slots(reader.gather(lists.address + reader.at.list_items), length)]
 
 
-def _dict_items(reader: Reader, dicts: Objects) -> Iterator[Words]:
-    tables = (reader.gather(dicts.address + offset) for offset in (reader.at.dict_keys, reader.at.dict_values))
-    for row, key, value in reader.items_in_steps(*tables):
-        yield from (Words(row, key), Words(row, value))
+def _dict_items(reader: Reader, dicts: Objects) -> list[Slots]:
+    """Instances' dicts share a table of keys, and each has only those for which it has a value."""
+    table, apart = (reader.gather(dicts.address + offset) for offset in (reader.at.dict_keys, reader.at.dict_values))
+    keys, values = reader.item_slots(table, apart)
+    row, key_at, _ = reader.present_items(keys._replace(length=keys.length * (apart != 0)), values)
+    return [keys._replace(length=keys.length * (apart == 0)), Slots.single(row, key_at), values]
 
 
-def _set_items(reader: Reader, sets: Objects) -> Iterator[Words]:
-    slots = reader.gather(sets.address + reader.at.set_mask) + 1
-    return reader.arrays_in_steps(reader.gather(sets.address + reader.at.set_table), slots, stride=2 * WORD)
+def _set_items(reader: Reader, sets: Objects) -> list[Slots]:
+    count = reader.gather(sets.address + reader.at.set_mask) + 1
+    return [reader.slots(reader.gather(sets.address + reader.at.set_table), count, stride=2 * WORD)]
 
 
-def _deque_items(reader: Reader, deques: Objects) -> Iterator[Words]:
+def _deque_items(reader: Reader, deques: Objects) -> list[Slots]:
     blocks, first, end = deque_blocks(reader, deques.address)
-    for row, value in reader.arrays_in_steps(blocks.value + WORD * (1 + first), end - first):
-        yield Words(blocks.row[row], value)
+    return [reader.slots(blocks.value + WORD * (1 + first), end - first).among(blocks.row)]
 
 
-def _queue_items(reader: Reader, queues: Objects) -> Iterator[Words]:
+def _queue_items(reader: Reader, queues: Objects) -> list[Slots]:
     """The ring's unused slots are null."""
-    slots = reader.gather(queues.address + reader.at.queue_capacity)
-    return reader.arrays_in_steps(reader.gather(queues.address + reader.at.queue_items), slots)
+    count = reader.gather(queues.address + reader.at.queue_capacity)
+    return [reader.slots(reader.gather(queues.address + reader.at.queue_items), count)]
 
 
-def _array_items(reader: Reader, arrays: Objects) -> Iterator[Words]:
-    return object_array_items(reader, arrays, np.arange(len(arrays.address)))
+def _array_items(reader: Reader, arrays: Objects) -> list[Slots]:
+    return [object_array_slots(reader, arrays)]
 
 
 _CONTAINERS = {
