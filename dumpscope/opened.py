@@ -1,8 +1,8 @@
 """An open process. Each part is computed on first use and kept, and no part changes another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from dumpscope.passes.address_space import free_address_space
 from dumpscope.passes.classify import classify
 from dumpscope.passes.commit import read_commit
 from dumpscope.passes.cuda import read_cuda
+from dumpscope.passes.cuda.mappings import driver_mappings
 from dumpscope.passes.group.sharing import Sharing, read_sharing
 from dumpscope.passes.holders import HoldersResult, join_heaps, read_holders
 from dumpscope.passes.runner import PassRunner, with_owners
@@ -40,6 +41,7 @@ from dumpscope.runtimes.cpython.running import Running
 from dumpscope.runtimes.cpython.threads import PythonThreads, read_python_threads
 from dumpscope.runtimes.dotnet import DotnetResult, read_dotnet
 from dumpscope.runtimes.dotnet.program import main_assembly
+from dumpscope.support.parallel import in_background, meanwhile
 from dumpscope.support.progress import Progress, silent
 from dumpscope.support.ranges import hex_address
 
@@ -68,11 +70,18 @@ class OpenProcess:
 
     @cached_property
     def cuda(self) -> PassResult[Cuda | None] | None:
-        return self._run("GPU code", read_cuda, self.process, self.heaps, self.options)
+        return self._run("GPU code", self._reading_cuda)
+
+    @cached_property
+    def _reading_cuda(self) -> Callable[[], PassResult[Cuda | None] | None]:
+        return in_background(len(self.heaps.blocks), partial(read_cuda, self.process, self.heaps, self.options))
 
     @cached_property
     def python(self) -> CPythonResult | None:
-        return self._run("Python heap", read_cpython, self._running_python, self.heaps)
+        running = self._running_python
+        with meanwhile(lambda: running.interpreter and running.types):
+            heaps = self.heaps
+        return self._run("Python heap", read_cpython, running, heaps)
 
     @cached_property
     def dotnet(self) -> DotnetResult | None:
@@ -82,8 +91,8 @@ class OpenProcess:
     def joined(self) -> PassResult[Retention | None] | None:
         runtimes = [heap.graph for heap in (self.python, self.dotnet) if heap and heap.graph]
         # Roots are named after the heaps that they lie in.
-        process = copy(self.process)
-        process.regions = with_owners(process.regions, self._results_of_heaps())
+        process, of_driver = copy(self.process), PassResult(None, owners=driver_mappings(self.process.regions))
+        process.regions = with_owners(process.regions, self._results_of_heaps(of_driver))
         return self._run("references", join_heaps, process, self.heaps, runtimes, self.options)
 
     @property
@@ -94,8 +103,12 @@ class OpenProcess:
     def holders(self) -> HoldersResult | None:
         if self.retention is None:
             return None
-        claims = [claim for result in self._results_of_heaps() for claim in result.claims if len(claim.ranges)]
-        is_divided = any(claim.layer == Layer.TYPE for claim in claims)
+        self._reading_cuda  # noqa: B018 (naming the holders keeps only one core busy, so another starts on this)
+
+        def is_divided() -> bool:
+            claims = (claim for result in self._results_of_heaps(self.cuda) for claim in result.claims)
+            return any(claim.layer == Layer.TYPE and len(claim.ranges) for claim in claims)
+
         return self._run("holders", read_holders, self.retention, self.allocators, is_divided)
 
     @cached_property
@@ -219,13 +232,13 @@ class OpenProcess:
             waits = self._run("locks", read_waits, self.process, *parts, lambda: self.retention)
         return [msgspec.structs.replace(each, waits_for=(waits or {}).get(each.id)) for each in threads]
 
-    def _results_of_heaps(self) -> list[PassResult[Any]]:
-        return list(filter(None, [*self.allocators.values(), self.unwalked, self.cuda, self.python, self.dotnet]))
+    def _results_of_heaps(self, cuda: PassResult[Any] | None) -> list[PassResult[Any]]:
+        return list(filter(None, [*self.allocators.values(), self.unwalked, cuda, self.python, self.dotnet]))
 
     def _results(self) -> list[PassResult[Any]]:
         """Where two claim the same bytes, the earlier wins."""
         later: list[PassResult[Any] | None] = [self.joined, self.holders, self.stacks, self.commit, self.windows_blocks]
-        return [*self._results_of_heaps(), *filter(None, later)]
+        return [*self._results_of_heaps(self.cuda), *filter(None, later)]
 
     def _program(self) -> str | None:
         if isinstance(self.process, DumpedProcess):

@@ -1,8 +1,6 @@
 """The `dumpscope` command. Each subcommand imports its work only when it runs, so that --help is instant."""
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import signal
@@ -25,6 +23,7 @@ from dumpscope.cli import (
 )
 from dumpscope.cli.head_start import start_compiling
 from dumpscope.cli.log import show_log
+from dumpscope.cli.tuning import tune_for_one_analysis
 from dumpscope.support.errors import INPUT_SHRANK, DumpscopeError, explain_failure
 from dumpscope.support.first_compile import on_first_compile
 from dumpscope.support.text import printable
@@ -64,11 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Nothing here multiplies matrices, and starting BLAS threads slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if argv is None and arguments.run in (analyze.run, diff.run, stacks.run):
-        # One analysis makes few cycles, and collecting among the libraries' objects takes a fifth of its time.
-        gc.disable()
-        atexit.register(gc.freeze)
-        # A thread between two compiled loops would wait the usual 5 ms for one that runs Python.
-        sys.setswitchinterval(0.0002)
+        tune_for_one_analysis()
     if argv is None:
         on_first_compile.append(start_compiling)
         streams.exit_on_bus_error(f"dumpscope: {INPUT_SHRANK}\n", EXIT_UNUSABLE)

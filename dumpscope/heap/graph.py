@@ -9,12 +9,13 @@ Four kinds of index appear in this package, each under one name:
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dumpscope.heap.blocks import Allocations
+from dumpscope.heap.dominators import DominatorTree
 from dumpscope.heap.edges import Edges
 from dumpscope.heap.naming import Root, Step, StepKind, TypeKind
 from dumpscope.heap.objects import ObjectGraph
@@ -36,9 +37,16 @@ class Placed(NamedTuple):
     first_type: int
 
     def rows(self, nodes: Array) -> Array:
-        if len(self.node) and self.node[-1] == len(self.node) - 1:  # no other block lies among them
-            return nodes
-        return np.searchsorted(self.node, nodes.astype(self.node.dtype))
+        return nodes if self._rows_are_nodes else np.searchsorted(self.node, nodes.astype(self.node.dtype))
+
+    def roots(self) -> list[Root]:
+        own = self.objects.roots
+        return own if self._rows_are_nodes else [replace(root, targets=self.node[root.targets]) for root in own]
+
+    @property
+    def _rows_are_nodes(self) -> bool:
+        """No other block lies among them."""
+        return bool(len(self.node) and self.node[-1] == len(self.node) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,7 @@ class Graph:
     roots: list[Root]
     starts: Starts  # by root
     reach: Reach
+    tree: DominatorTree
     runtimes: list[Placed]
 
     def addresses(self, nodes: Array) -> Array:

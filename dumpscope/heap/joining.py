@@ -9,6 +9,7 @@ import numpy as np
 
 from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
+from dumpscope.heap.dominators import dominator_tree
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.handles import handle_edges, mapped_buffers
@@ -62,10 +63,11 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         edges = scanner.between(nodes.blocks, extent - heaps.unused, _edges_of_groups(roots))
     starts = Starts.of(roots, len(nodes.blocks))
     # Other cores size and name the blocks while this one follows their edges.
-    sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, symbols))
+    sizes = in_background(edges.steps, partial(_sizes, nodes, heaps, edges.nodes))
+    typing = in_background(edges.steps, lambda: _native_types(nodes, sizes(), symbols))
     shapes = in_background(edges.steps, partial(_shapes, process, heaps, nodes, edges, roots))
     reach = find_reach(edges, starts)
-    size, native_types = sizes_and_types()
+    tree, native_types = dominator_tree(edges, reach, starts, sizes()), typing()
     if (found_shapes := shapes()) is not None:
         add_shapes(native_types.type, found_shapes)
     types, names, kinds, first_native = _all_types(nodes, native_types, edges.nodes)
@@ -73,7 +75,7 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         process.memory,
         nodes.blocks,
         nodes.owner,
-        size,
+        sizes(),
         types,
         names,
         kinds,
@@ -82,6 +84,7 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         roots,
         starts,
         reach,
+        tree,
         [each._replace(objects=replace(each.objects, edges=_NO_EDGES)) for each in nodes.runtimes],
     )
 
@@ -96,7 +99,7 @@ def _with_objects(
     for runtime in nodes.runtimes:
         for pairs in handle_edges(scanner.memory, nodes.blocks, nodes.native, runtime):
             found.add(pairs)
-    roots = [replace(root, targets=each.node[root.targets]) for each in nodes.runtimes for root in each.objects.roots]
+    roots = [root for each in nodes.runtimes for root in each.roots()]
     roots += _leaving_temporaries(scanned(), roots)
     roots += _orphans(nodes, found.pairs, roots)
     roots = [root for root in roots if len(root.targets)]
@@ -270,12 +273,10 @@ def _shapes(process: Process, heaps: AllHeaps, nodes: _Nodes, edges: Edges, root
     return block_shapes(process.memory, heaps, blocks, edges, nodes.native, words)
 
 
-def _sizes_and_types(nodes: _Nodes, heaps: AllHeaps, count: int, symbols: Symbols) -> tuple[Array, BlockTypes]:
-    """The types are those of the native blocks."""
-    size = _sizes(nodes, heaps, count)
+def _native_types(nodes: _Nodes, size: Array, symbols: Symbols) -> BlockTypes:
     if nodes.native is None:
-        return size, block_types(nodes.blocks, size, symbols)
-    return size, block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
+        return block_types(nodes.blocks, size, symbols)
+    return block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
 
 
 def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, list[str], Array, int]:

@@ -36,13 +36,18 @@ def variable_name(symbol: str) -> str:
 
 def class_name(mangled: str) -> str | None:
     """From the text in a type_info. Template arguments are cut off first: PyTorch has 12,000 classes that differ so."""
+    if opening := _template_opening(mangled):
+        template = _type_name(opening[:-1] + "E" * mangled.startswith("N"))
+        return template and f"{template}<…>"
+    return _type_name(mangled)
+
+
+def _template_opening(mangled: str) -> str | None:
+    """A template's name as far as the letter that begins its arguments."""
     position = int(mangled.startswith("N"))
     while part := _NAME_PART.match(mangled, position):
         position = part.end() + int(part[1] or 0)
-    if position > 1 and mangled.startswith("I", position):
-        template = _type_name(mangled[:position] + "E" * mangled.startswith("N"))
-        return template and f"{template}<…>"
-    return _type_name(mangled)
+    return mangled[: position + 1] if position > 1 and mangled.startswith("I", position) else None
 
 
 @lru_cache(maxsize=4096)
@@ -59,8 +64,8 @@ class Symbols:
     def __init__(self, process: Process, binaries: Binaries) -> None:
         self.memory, self.binaries, self._is_windows = process.memory, binaries, process.os == "windows"
         self.modules = process.module_ranges
-        self._module_of_page = cache(process.module_at)
-        self._image = cache(lambda module: Image(module, process, binaries))
+        image = cache(lambda module: module and Image(module, process, binaries))
+        self._image_of_page: Callable[[int], Image | None] = cache(lambda page: image(process.module_at(page * PAGE)))
 
     def globals_of(self, module: Module) -> Globals | None:
         """From whichever file of this build has the most symbols."""
@@ -86,9 +91,16 @@ class Symbols:
         word = self.memory.word_size
         info = self._words(vtables - word)
         has_info = (self._words(vtables - 2 * word) == 0) & (self.modules.index(self._words(info)) >= 0)
+        opening, template = None, None  # of the latest: a template's classes mostly lie together
         for address in np.where(has_info, self._words(info + word), 0).tolist():
-            name, terminator, _ = self._read(address, MAX_MANGLED_LENGTH).partition(b"\0")
-            yield class_name(name.decode().lstrip("*")) if terminator and _TYPE_NAME.fullmatch(name) else None
+            text, terminator, _ = (self._read(address, MAX_MANGLED_LENGTH) if address else b"").partition(b"\0")
+            if not (terminator and _TYPE_NAME.fullmatch(text)):
+                yield None
+                continue
+            mangled = text.decode().lstrip("*")
+            if not (opening and mangled.startswith(opening)):
+                opening, template = _template_opening(mangled), class_name(mangled)
+            yield template
 
     def _words(self, addresses: Array) -> Array:
         """One from each address in a module, or -1."""
@@ -101,5 +113,5 @@ class Symbols:
         return words
 
     def _read(self, address: int, limit: int) -> bytes:
-        module = self._module_of_page(address // PAGE * PAGE)
-        return self._image(module).read(address, limit) if module else b""
+        image = self._image_of_page(address // PAGE)
+        return image.read(address, limit) if image else b""

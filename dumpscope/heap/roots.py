@@ -138,9 +138,8 @@ def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator
     cuts = np.flatnonzero((np.diff(symbol) != 0) | (far & (symbol[1:] < 0))) + 1
     is_inner = pointers.strength == Strength.INTERIOR
     for first, end in pairwise([0, *cuts.tolist(), len(symbol)]):
-        row = int(symbol[first])
+        row, offset = symbol.item(first), pointers.address.item(first) - module.base
         mangled = table.symbol(row) if table and row >= 0 else None
-        offset = int(pointers.address[first]) - module.base
         yield Root(
             RootKind.GLOBAL,
             Strength.GLOBAL,
@@ -150,5 +149,5 @@ def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator
             library=module.name,
             inner=is_inner[first:end],
             words=pointers.address[first:end],
-            address=int(table.ranges.start[row]) if table and mangled else None,
+            address=table.ranges.start.item(row) if table and mangled else None,
         )

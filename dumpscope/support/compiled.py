@@ -98,7 +98,10 @@ class HotLoop:
         import numba
 
         function = self._linked_to(lambda callee: callee._compiled)
-        compiled: Callable[..., Any] = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+        # A call would pass seven words for each array.
+        compiled: Callable[..., Any] = numba.njit(
+            function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+        )
         return compiled
 
     @cached_property

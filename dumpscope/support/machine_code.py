@@ -62,7 +62,7 @@ def _unwrapped_array() -> Any:
     """A numba type of array that takes every index as unsigned, and so has no test for a negative one."""
     from numba import extending, types
 
-    class Unwrapped(types.Array):  # type: ignore[misc]
+    class Unwrapped(types.Array):
         def __init__(self, plain: Any) -> None:
             self.plain = plain
             super().__init__(plain.dtype, 1, plain.layout, not plain.mutable, f"unwrapped {plain}", plain.aligned)

@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -55,6 +57,22 @@ def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result
     future = pool.submit(work)
     pool.shutdown(wait=False)
     return future.result
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """A head start for work that keeps its own result. If it fails here, it will again for whoever needs that."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            work()
+
+    thread = threading.Thread(target=quietly, daemon=True)
+    with suppress(RuntimeError):  # no room for a thread
+        thread.start()
+    yield
+    if thread.is_alive():
+        thread.join()
 
 
 def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:

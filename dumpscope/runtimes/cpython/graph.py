@@ -95,7 +95,8 @@ class _Table:
 
     def _to_objects(self, source: Array, address: Array) -> Pairs:
         target = self.heap.object_rows(address)
-        return Pairs.of(*selected((source, target), target >= 0))
+        source, target = selected((source, target), target >= 0)
+        return Pairs.of(source, target)
 
     def _owners(self) -> Array:
         """A block that an object merely points to stays native: others may point to it too, and it to them."""

@@ -15,7 +15,7 @@ from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.detect import Build
 from dumpscope.runtimes.cpython.names import name_from_module, type_names
 from dumpscope.runtimes.cpython.reader import Reader
-from dumpscope.support.ranges import Array, row_at, selected
+from dumpscope.support.ranges import Array, row_at, selected, sorted_set
 
 _MOST_STATIC_BUILTINS = 300
 _DEEPEST_HIERARCHY = 2000
@@ -172,12 +172,13 @@ def _descendants(reader: Reader, records: dict[int, int], root: int, metatype: i
     for _ in range(_DEEPEST_HIERARCHY):
         tables = _field(reader, records, level, reader.at.tp_subclasses, at.WORD)
         references = reader.items(tables[reader.has_flag(tables, at.IS_DICT)]).value
-        level = np.setdiff1d(reader.gather(references + reader.at.weakref_object), found)
+        level = sorted_set(reader.gather(references + reader.at.weakref_object))
+        level = level[row_at(found, level) < 0]
         size = reader.gather(level + reader.at.tp_basicsize)
         level = level[reader.has_flag(level, at.IS_TYPE) & (size >= reader.at.body) & (size < 1 << 24)]
         if not len(level):
             break
-        found = np.union1d(found, level)
+        found = np.sort(np.r_[found, level])
     return found
 
 
