@@ -41,6 +41,7 @@ from dumpscope.runtimes.cpython.running import Running
 from dumpscope.runtimes.cpython.threads import PythonThreads, read_python_threads
 from dumpscope.runtimes.dotnet import DotnetResult, read_dotnet
 from dumpscope.runtimes.dotnet.program import main_assembly
+from dumpscope.support.compiled import ALWAYS, is_compiling
 from dumpscope.support.parallel import in_background, meanwhile
 from dumpscope.support.progress import Progress, silent
 from dumpscope.support.ranges import hex_address
@@ -74,7 +75,8 @@ class OpenProcess:
 
     @cached_property
     def _reading_cuda(self) -> Callable[[], PassResult[Cuda | None] | None]:
-        return in_background(len(self.heaps.blocks), partial(read_cuda, self.process, self.heaps, self.options))
+        steps = ALWAYS if is_compiling() else 0
+        return in_background(steps, partial(read_cuda, self.process, self.heaps, self.options))
 
     @cached_property
     def python(self) -> CPythonResult | None:
