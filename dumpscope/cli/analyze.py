@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from dumpscope.cli import failing, outputs
+from dumpscope.cli import failing, outputs, tuning
 from dumpscope.cli.progress import progress_bar
 
 SUMMARY = "Explain the memory in a core, a minidump, a heap dump, /proc files, a snapshot or pasted text."
@@ -32,11 +32,14 @@ def run(arguments: argparse.Namespace) -> int:
     from dumpscope.cli.documents import deliver
     from dumpscope.options import make_options
     from dumpscope.render.words import unread_parts
+    from dumpscope.support.parallel import meanwhile
 
     options = make_options(arguments.binaries, arguments.include_contents, arguments.graph_limit)
+    tuning.set_libraries_aside()
     with progress_bar() as progress:
         report = analyze_input(arguments.input, options, smaps=arguments.smaps, progress=progress)
-    deliver(report, paths, arguments.input)
+    with meanwhile(tuning.free_tables):
+        deliver(report, paths, arguments.input)
     unread = unread_parts(report.source.incomplete)
     doubt = unread and f"an analysis that did not finish: {unread} could not be read"
     return failing.exit_status(arguments.fail_on, report.findings, doubt, were_shown=not paths)

@@ -22,3 +22,15 @@ def tune_for_one_analysis() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(M_MMAP_THRESHOLD, REUSED_UP_TO)
         mallopt(M_TRIM_THRESHOLD, KEPT_FREE)
+
+
+def set_libraries_aside() -> None:
+    """So that `free_tables` looks only at what comes after this."""
+    if not gc.isenabled():
+        gc.freeze()
+
+
+def free_tables() -> None:
+    """The system takes a while to take back a large heap's tables. Another core can see to that before the end."""
+    if not gc.isenabled():
+        gc.collect()

@@ -7,6 +7,7 @@ It follows malloc/malloc.c. A chunk learns whether it is in use from the lowest 
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from dumpscope.allocators.glibc.layout import FLAG_BITS, IS_MMAPPED, NON_MAIN_AR
 from dumpscope.process.memory import AddressSpace, WordSpace
 from dumpscope.report.glibc import Damage
 from dumpscope.support.compiled import tight_loop
-from dumpscope.support.ranges import Array, Ranges, hex_address
+from dumpscope.support.parallel import in_background
+from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, hex_address
 from dumpscope.support.text import KIB
 
 # Why a walk stopped.
@@ -24,9 +26,10 @@ AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 # How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
 SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
 COMPILED_STEPS = 500_000  # each further leg: more than the steps above which a loop is compiled
+WORTH_HALVING = 20 * INTERPRETED_STEPS
+SEARCH_WINDOW = 256 * KIB
 MAX_RESUMES = 1000
 LINKS_TO_RESUME = 16
-_NOTHING = np.zeros(0, np.int64)
 
 
 class Run(NamedTuple):
@@ -48,6 +51,18 @@ class Columns(NamedTuple):
     free_end: Array
 
 
+_NOWHERE = Columns(*np.zeros((4, 0), np.int64))
+
+
+class _Rules(NamedTuple):
+    limit: int
+    alignment: int
+    bad_flags: int
+    # A leg ends after so many chunks, or at the first from this address on.
+    steps: int
+    pause: int
+
+
 @dataclass(eq=False)
 class Heap:
     """One stretch of an arena's memory. Its chunks lie from `first` to `limit`, where the top or a fencepost is."""
@@ -64,11 +79,9 @@ class Heap:
 
 
 @tight_loop
-def _walk(
-    space: WordSpace, piece: int, address: int, limit: int, alignment: int, bad_flags: int, steps: int, out: Columns
-) -> tuple[int, int, int, int, int]:
+def _walk(space: WordSpace, piece: int, address: int, rules: _Rules, out: Columns) -> tuple[int, int, int, int, int]:
     """Only the next chunk's header tells whether a chunk is free. Chunks are stored where `out` has room."""
-    words, shift = space.words, space.shift
+    words, shift, (limit, alignment, bad_flags, steps, pause) = space.words, space.shift, rules
     word = 1 << shift
     used = free = last = low = high = origin = 0
     while True:
@@ -98,7 +111,7 @@ def _walk(
             return address, used, free, AT_FENCE if size == 2 * word else BAD_SIZE, last
         if not footer_agrees:
             return address, used, free, BAD_FOOTER, last
-        if used + free >= steps:
+        if used + free >= steps or address >= pause:
             return address, used, free, OUT_OF_STEPS, last
         last = address
         address += size
@@ -131,26 +144,42 @@ class Walker:
                 self.damage.append((heap.arena, self._describe(heap, run, address)))
 
     def run(self, heap: Heap, address: int) -> Run:
-        nowhere = Columns(_NOTHING, _NOTHING, _NOTHING, _NOTHING)
-        legs = [self._call(heap, address, heap.limit, SAMPLE_STEPS, nowhere)]
+        legs = [self._call(heap, address, heap.limit, SAMPLE_STEPS, _NOWHERE)]
         if legs[0].stop == OUT_OF_STEPS:
             expected = SAMPLE_STEPS * (heap.limit - address) // (legs[0].end - address)
             if expected < 20 * INTERPRETED_STEPS and self._steps < INTERPRETED_STEPS:
-                legs.append(self._call(heap, legs[0].end, heap.limit, INTERPRETED_STEPS, nowhere))
-        while legs[-1].stop == OUT_OF_STEPS:
-            legs.append(self._call(heap, legs[-1].end, heap.limit, COMPILED_STEPS, nowhere))
+                legs.append(self._call(heap, legs[0].end, heap.limit, INTERPRETED_STEPS, _NOWHERE))
+            elif expected > WORTH_HALVING:
+                legs += self._in_halves(heap, legs[0].end, expected)
+        if legs[-1].stop == OUT_OF_STEPS:
+            legs += self._legs(heap, legs[-1].end)
         used, free = sum(leg.used for leg in legs), sum(leg.free for leg in legs)
         self._steps += used + free
         return legs[-1]._replace(start=address, used=used, free=free, legs=tuple(legs))
 
+    def _legs(self, heap: Heap, address: int, pause: int = LOW_63_BITS) -> list[Run]:
+        legs = [self._call(heap, address, heap.limit, COMPILED_STEPS, _NOWHERE, pause)]
+        while legs[-1].stop == OUT_OF_STEPS and legs[-1].end < pause:
+            legs.append(self._call(heap, legs[-1].end, heap.limit, COMPILED_STEPS, _NOWHERE, pause))
+        return legs
+
+    def _in_halves(self, heap: Heap, address: int, steps: int) -> list[Run]:
+        """Another core starts at what looks like a chunk in the middle. That counts only if this one arrives there."""
+        middle = self._first_chained(heap, Ranges.span((address + heap.limit) // 2, SEARCH_WINDOW))
+        if middle is None:
+            return []
+        second_half = in_background(steps, partial(self._legs, heap, middle))
+        first, second = self._legs(heap, address, middle), second_half()
+        return first + second if (first[-1].stop, first[-1].end) == (OUT_OF_STEPS, middle) else first
+
     def store(self, heap: Heap, leg: Run, out: Columns) -> None:
         self._call(heap, leg.start, leg.end, max(self._steps, 1) + 1, out)
 
-    def _call(self, heap: Heap, address: int, limit: int, steps: int, out: Columns) -> Run:
+    def _call(self, heap: Heap, address: int, limit: int, steps: int, out: Columns, pause: int = LOW_63_BITS) -> Run:
         space = self.memory.word_space
         piece = int(np.searchsorted(space.end, address, "right"))
-        rules = self.layout.alignment, _bad_flags(heap)
-        return Run(address, *_walk.run(steps, space, piece, address, limit, *rules, steps, out))
+        rules = _Rules(limit, self.layout.alignment, _bad_flags(heap), steps, pause)
+        return Run(address, *_walk.run(steps, space, piece, address, rules, out))
 
     def fence_end(self, run: Run) -> int | None:
         """A piece of the main arena ends in two tiny chunks, or three if its top was nearly used up."""
@@ -168,12 +197,15 @@ class Walker:
         return int(starts[row]) if row < len(starts) else 1 << 62
 
     def _resume(self, heap: Heap, after: int, *, fresh: bool = False) -> int | None:
-        """The first address from which sizes chain up. Memory that is fresh from the system has no footer there."""
         self._resumes += 1
         if self._resumes > MAX_RESUMES:
             heap.complete = False
             return None
-        for address, window in self.memory.windows(Ranges.of([after], [heap.limit]), 256 * KIB):
+        return self._first_chained(heap, Ranges.of([after], [heap.limit]), fresh=fresh)
+
+    def _first_chained(self, heap: Heap, within: Ranges, *, fresh: bool = False) -> int | None:
+        """The first address from which sizes chain up. Memory that is fresh from the system has no footer there."""
+        for address, window in self.memory.windows(within, SEARCH_WINDOW):
             chunks = np.arange(self.layout.chunk_at_or_after(address), address + len(window), self.layout.alignment)
             heads = self.memory.gather(chunks + self.layout.word)
             keep = (heads & PREV_INUSE != 0) & (self.memory.gather(chunks) == 0) if fresh else heads != 0
