@@ -71,7 +71,8 @@ class HotLoop:
             if kinds in self._not_in_cache and not may_compile:
                 return None
             settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-            made_of = self._fingerprint, kinds, _source_digest(machine_code), machine_code.target(), settings
+            compiler = _source_digest(sys.modules[__name__]), _source_digest(machine_code), machine_code.target()
+            made_of = self._fingerprint, kinds, compiler, settings
             name = f"{self.function.__name__}-{_digest(made_of)}"
             if (code := loop_cache.read(name)) is None:
                 if not (may_compile and _load_numba()):
