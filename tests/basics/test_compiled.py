@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from dumpscope.support.compiled import ALWAYS, hot_loop
+from dumpscope.support.compiled import ALWAYS, hot_loop, tight_loop
 from tests.support.tools import ROOT, SAMPLES
 
 LOOP = """
@@ -227,3 +227,38 @@ def test_words_at_any_offset_can_be_read_by_an_interpreted_loop():
     at_every_byte, out = np.ndarray(2, "<i8", bytes(range(9)), strides=(1,)), np.zeros(2, np.int64)
     _scale.run(0, (at_every_byte, 0), 1, out)
     assert out.tolist() == [0x0706050403020100, 0x0807060504030201]
+
+
+@tight_loop
+def _permute(values, places, out) -> None:
+    for row in range(len(places)):
+        out[places[row]] = _at(values, places[len(places) - 1 - row])
+
+
+@hot_loop
+def _at(values, place) -> int:
+    return values[place]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+def test_a_tight_loop_takes_indexes_of_each_type_and_arrays_of_each_layout(dtype):
+    pytest.importorskip("numba")
+    places = np.random.default_rng(0).permutation(200).astype(dtype)
+    for values in (
+        np.arange(200),
+        np.arange(600)[::-3],
+        np.frombuffer(b"x" + np.arange(200).tobytes(), "i8", offset=1),
+    ):
+        out = np.zeros(200, np.int64)
+        _permute.run(ALWAYS, values, places, out)
+        assert out[places].tolist() == values[places[::-1]].tolist()
+
+
+def test_checked_bounds_catch_a_negative_index_in_a_tight_loop(monkeypatch):
+    """The fuzzer relies on that."""
+    pytest.importorskip("numba")
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    code = "from tests.basics.test_compiled import ALWAYS, _permute, np\n"
+    code += "_permute.run(ALWAYS, *np.array([[1], [-1], [0]]))"
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert "check of its bounds" in result.stderr

@@ -6,13 +6,14 @@ import pytest
 
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.marking import mark_onward
-from dumpscope.support import compiled
+from dumpscope.support import compiled, parallel
 from dumpscope.support.searching import count_at_most
 
 
 @pytest.fixture(params=[0, 1 << 62], ids=["compiled", "interpreted"], autouse=True)
 def both_forms(request, monkeypatch):
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", request.param)
+    monkeypatch.setattr(parallel, "ROWS_PER_STEP", 20)  # larger graphs are shared among the cores
 
 
 def random_pairs(choice, nodes):

@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dumpscope
-from dumpscope.runtimes.cpython import reader
-from dumpscope.support import columns, parallel, ranges
+from dumpscope import opened
+from dumpscope.heap import groups, joining
+from dumpscope.runtimes.cpython import reader, running, slots
+from dumpscope.support import columns, compiled, parallel, ranges
 from tests.support.tools import run_cli, sample
 
 
@@ -30,7 +32,30 @@ def test_files_and_small_steps_give_the_same_report(workloads, monkeypatch):
     monkeypatch.setattr(columns, "IN_A_FILE_FROM", 4096)
     monkeypatch.setattr(parallel, "ROWS_PER_STEP", 9000)
     monkeypatch.setattr(reader, "positions_in_steps", partial(ranges.positions_in_steps, step=999))
+    monkeypatch.setattr(slots, "WORDS_PER_STEP", 999)
     assert json.loads(dumpscope.analyze(core).to_json()) == expected
+
+
+def test_more_groups_or_roots_than_there_was_room_for_give_the_same_report(workloads, monkeypatch):
+    core = workloads.python("shapes_of_holders.py").kernel
+    expected = json.loads(dumpscope.analyze(core).to_json())
+    monkeypatch.setattr(groups, "FEW_GROUPS", 30)
+    monkeypatch.setattr(joining, "USUAL_ROOTS", 0)
+    assert json.loads(dumpscope.analyze(core).to_json()) == expected
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "subject"), [(running, "find_types", "Python heap"), (opened, "read_cuda", "GPU code")]
+)
+def test_work_that_fails_on_another_thread_costs_only_its_own_part(workloads, monkeypatch, module, name, subject):
+    core = workloads.python("shapes_of_holders.py").kernel
+    monkeypatch.delenv("DUMPSCOPE_DEBUG", raising=False)
+    monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
+    monkeypatch.setattr(module, name, lambda *_: 1 // 0)
+    report = json.loads(dumpscope.analyze(core).to_json())
+    warning = f"The {subject} could not be read (ZeroDivisionError)"
+    assert sum(text.startswith(warning) for text in report["source"]["warnings"]) == 1
+    assert report["processes"][0]["holders"]
 
 
 def test_a_long_column_is_in_a_file_unless_the_disk_is_nearly_full(monkeypatch):

@@ -123,6 +123,7 @@ class Walker:
         self.damage: list[tuple[int, Damage]] = []  # with the arena's number
         self._steps = 0
         self._resumes = 0
+        self._walked_in_vain = False  # a heap with many faults must not cost half a walk for each
 
     def survey(self, heap: Heap) -> None:
         """Counts the heap's chunks, so that `store` can fill arrays of the exact size."""
@@ -149,7 +150,7 @@ class Walker:
             expected = SAMPLE_STEPS * (heap.limit - address) // (legs[0].end - address)
             if expected < 20 * INTERPRETED_STEPS and self._steps < INTERPRETED_STEPS:
                 legs.append(self._call(heap, legs[0].end, heap.limit, INTERPRETED_STEPS, _NOWHERE))
-            elif expected > WORTH_HALVING:
+            elif expected > WORTH_HALVING and not self._walked_in_vain:
                 legs += self._in_halves(heap, legs[0].end, expected)
         if legs[-1].stop == OUT_OF_STEPS:
             legs += self._legs(heap, legs[-1].end)
@@ -170,7 +171,8 @@ class Walker:
             return []
         second_half = in_background(steps, partial(self._legs, heap, middle))
         first, second = self._legs(heap, address, middle), second_half()
-        return first + second if (first[-1].stop, first[-1].end) == (OUT_OF_STEPS, middle) else first
+        self._walked_in_vain = (first[-1].stop, first[-1].end) != (OUT_OF_STEPS, middle)
+        return first if self._walked_in_vain else first + second
 
     def store(self, heap: Heap, leg: Run, out: Columns) -> None:
         self._call(heap, leg.start, leg.end, max(self._steps, 1) + 1, out)

@@ -11,7 +11,8 @@ from dumpscope.runtimes.cpython.census import objects_in
 from dumpscope.runtimes.cpython.code_constants import CodeConstants
 from dumpscope.runtimes.cpython.frames import FRAME_OWNERS, function_name, kept_frames, variable_names
 from dumpscope.runtimes.cpython.heap import Heap
-from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, thread_local_dicts
+from dumpscope.runtimes.cpython.reader import Items
+from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, may_have_parts, thread_local_dicts
 from dumpscope.runtimes.cpython.types import Objects
 from dumpscope.support.ranges import Array
 from dumpscope.support.text import clean_name
@@ -25,6 +26,7 @@ _FIELDS = {"ndarray": {48: "base"}}  # those that no member descriptor tells of
 class Labels:
     def __init__(self, heap: Heap, running_code: Array) -> None:
         self.heap, self.reader, self.types = heap, heap.reader, heap.types
+        self._has_attributes = may_have_parts(self.reader, self.types)
         self._members = cache(self._read_members)
         self._in_code = CodeConstants(heap, running_code)
 
@@ -41,16 +43,21 @@ class Labels:
             yield from self._of_function(address, target)
         elif built_on in FRAME_OWNERS:
             yield from self._of_frame(source, target)
-        dicts = [instance_dicts(reader, self.types, source).value]
-        if built_on == "_local":
-            dicts.append(thread_local_dicts(reader, self.types, source).value)
-        for items in (reader.items(np.concatenate(dicts)), managed_attributes(reader, self.types, source)):
-            keys = items.key[items.value == target]
-            yield from self._named(StepKind.ATTRIBUTE, keys[self._in_code.has(keys)])
-            yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
+        for items in self._attributes(source) if self._has_attributes[kind] else ():
+            if len(keys := items.key[items.value == target]):
+                yield from self._named(StepKind.ATTRIBUTE, keys[self._in_code.has(keys)])
+                yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
                 yield Step(StepKind.ATTRIBUTE, name)
+
+    def _attributes(self, source: Objects) -> Iterator[Items]:
+        reader, types = self.reader, self.types
+        dicts = instance_dicts(reader, types, source).value
+        if types.native_name[source.type[0]] == "_local":
+            dicts = np.r_[dicts, thread_local_dicts(reader, types, source).value]
+        yield reader.items(dicts)
+        yield managed_attributes(reader, types, source)
 
     def _named(self, kind: StepKind, names: Array, place: str | None = None) -> Iterator[Step]:
         return (Step(kind, clean_name(name), place) for name in self.reader.texts(names) if name)
