@@ -1,8 +1,8 @@
 """An open process. Each part is computed on first use and kept, and no part changes another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -41,8 +41,7 @@ from dumpscope.runtimes.cpython.running import Running
 from dumpscope.runtimes.cpython.threads import PythonThreads, read_python_threads
 from dumpscope.runtimes.dotnet import DotnetResult, read_dotnet
 from dumpscope.runtimes.dotnet.program import main_assembly
-from dumpscope.support.compiled import ALWAYS, is_compiling
-from dumpscope.support.parallel import in_background, meanwhile
+from dumpscope.support.parallel import meanwhile
 from dumpscope.support.progress import Progress, silent
 from dumpscope.support.ranges import hex_address
 
@@ -71,12 +70,11 @@ class OpenProcess:
 
     @cached_property
     def cuda(self) -> PassResult[Cuda | None] | None:
-        return self._run("GPU code", self._reading_cuda)
+        return self._run("GPU code", lambda: self._gpu_code)
 
     @cached_property
-    def _reading_cuda(self) -> Callable[[], PassResult[Cuda | None] | None]:
-        steps = ALWAYS if is_compiling() else 0
-        return in_background(steps, partial(read_cuda, self.process, self.heaps, self.options))
+    def _gpu_code(self) -> PassResult[Cuda | None] | None:
+        return read_cuda(self.process, self.heaps, self.options)
 
     @cached_property
     def python(self) -> CPythonResult | None:
@@ -103,15 +101,15 @@ class OpenProcess:
 
     @cached_property
     def holders(self) -> HoldersResult | None:
-        if self.retention is None:
+        if (retention := self.retention) is None:
             return None
-        self._reading_cuda  # noqa: B018 (naming the holders keeps only one core busy, so another starts on this)
-
-        def is_divided() -> bool:
-            claims = (claim for result in self._results_of_heaps(self.cuda) for claim in result.claims)
-            return any(claim.layer == Layer.TYPE and len(claim.ranges) for claim in claims)
-
-        return self._run("holders", read_holders, self.retention, self.allocators, is_divided)
+        with meanwhile(lambda: self._gpu_code):  # naming the holders keeps only one core busy
+            named = self._run("holders", lambda: retention.holders)
+        if named is None:
+            return None
+        claims = [claim for result in self._results_of_heaps(self.cuda) for claim in result.claims if len(claim.ranges)]
+        is_divided = any(claim.layer == Layer.TYPE for claim in claims)
+        return self._run("leaks", read_holders, retention, self.allocators, is_divided) or HoldersResult(named.listed)
 
     @cached_property
     def python_threads(self) -> PythonThreads | None:

@@ -132,7 +132,7 @@ class AllHeaps:
         return place
 
     def spans(self, blocks: Allocations) -> Ranges:
-        """As `Heap.spans`. A block of no known heap takes up its own bytes."""
+        """As `Heap.spans`, of blocks in address order. A block of no known heap takes up its own bytes."""
         if len(self.heaps) == 1 and not len(self.extent.rows_outside(blocks.start)):
             return self.heaps[0].spans(blocks)
         start, end, place = blocks.start.copy(), blocks.start + blocks.size, self.heap_of(blocks.start)

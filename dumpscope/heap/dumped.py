@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dumpscope.heap.blocks import narrowest
-from dumpscope.heap.dominators import dominator_tree
 from dumpscope.heap.edges import Edges, Strength
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.naming import Root
@@ -43,14 +42,13 @@ def lone_graph(process: DumpedProcess, limit: int) -> Graph:
     roots = [root for root in roots if len(root.targets)]
     count, edges = len(objects.blocks), _with_groups(objects.edges, [root for root in roots if not root.is_its_target])
     starts = Starts.of(roots, count)
-    size = column_of([objects.blocks.size], edges.nodes, narrowest(int(objects.blocks.size.sum())))
-    reach = find_reach(edges, starts)
+    sizes = objects.blocks.size
     node = computed(lambda rows: np.arange(rows.start, rows.stop), count, np.int32)
     return Graph(
         AddressSpace(),
         objects.blocks,
         None,
-        size,
+        column_of([sizes], edges.nodes, narrowest(int(sizes.sum()))),
         column_of([objects.type, np.full(edges.nodes - count, len(objects.types.names))], edges.nodes, np.int32),
         [*objects.types.names, "root"],
         np.r_[objects.types.kind, 0].astype(np.uint8),
@@ -58,8 +56,7 @@ def lone_graph(process: DumpedProcess, limit: int) -> Graph:
         edges,
         roots,
         starts,
-        reach,
-        dominator_tree(edges, reach, starts, size),
+        find_reach(edges, starts),
         [Placed(replace(objects, edges=edges, partial=process.lacks_roots), node, 0)],
     )
 

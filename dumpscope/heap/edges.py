@@ -93,6 +93,7 @@ def by_source(parts: Sequence[tuple[Pairs | Edges, Array | None]], nodes: int) -
     """Edges from a node to itself are dropped.
 
     Each part comes with the nodes that its numbers stand for. Pairs may come with None, where those are the numbers.
+    Only in pairs may two numbers stand for one node.
     """
     count = sum(len(part.target) for part, _ in parts)
     # Node `n` is counted in row `n + 2`. Filling moves row `n + 1` from the start of its edges to their end.

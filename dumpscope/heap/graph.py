@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.heap.blocks import Allocations
-from dumpscope.heap.dominators import DominatorTree
 from dumpscope.heap.edges import Edges
 from dumpscope.heap.naming import Root, Step, StepKind, TypeKind
 from dumpscope.heap.objects import ObjectGraph
@@ -63,7 +62,6 @@ class Graph:
     roots: list[Root]
     starts: Starts  # by root
     reach: Reach
-    tree: DominatorTree
     runtimes: list[Placed]
 
     def addresses(self, nodes: Array) -> Array:

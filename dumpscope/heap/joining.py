@@ -9,7 +9,6 @@ import numpy as np
 
 from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
-from dumpscope.heap.dominators import dominator_tree
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.handles import handle_edges, mapped_buffers
@@ -34,7 +33,7 @@ UNHELD = "references that nothing holds"
 # In place of a runtime's own, once the graph has them.
 _NO_EDGES = Edges(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.uint8))
 _CLASSES = (TypeKind.CLASS, TypeKind.OWN_CLASS)
-USUAL_ROOTS = 100_000
+USUAL_ROOTS = 100_000  # room after the blocks' types, so that adding the roots' needs no copy
 TAG_ROOM = 2  # a pointer to an object may carry a flag in its lowest bit
 
 
@@ -63,11 +62,10 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         edges = scanner.between(nodes.blocks, extent - heaps.unused, _edges_of_groups(roots))
     starts = Starts.of(roots, len(nodes.blocks))
     # Other cores size and name the blocks while this one follows their edges.
-    sizes = in_background(edges.steps, partial(_sizes, nodes, heaps, edges.nodes))
-    typing = in_background(edges.steps, lambda: _native_types(nodes, sizes(), symbols))
+    sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, symbols))
     shapes = in_background(edges.steps, partial(_shapes, process, heaps, nodes, edges, roots))
     reach = find_reach(edges, starts)
-    tree, native_types = dominator_tree(edges, reach, starts, sizes()), typing()
+    size, native_types = sizes_and_types()
     if (found_shapes := shapes()) is not None:
         add_shapes(native_types.type, found_shapes)
     types, names, kinds, first_native = _all_types(nodes, native_types, edges.nodes)
@@ -75,7 +73,7 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         process.memory,
         nodes.blocks,
         nodes.owner,
-        sizes(),
+        size,
         types,
         names,
         kinds,
@@ -84,7 +82,6 @@ def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph
         roots,
         starts,
         reach,
-        tree,
         [each._replace(objects=replace(each.objects, edges=_NO_EDGES)) for each in nodes.runtimes],
     )
 
@@ -273,10 +270,12 @@ def _shapes(process: Process, heaps: AllHeaps, nodes: _Nodes, edges: Edges, root
     return block_shapes(process.memory, heaps, blocks, edges, nodes.native, words)
 
 
-def _native_types(nodes: _Nodes, size: Array, symbols: Symbols) -> BlockTypes:
+def _sizes_and_types(nodes: _Nodes, heaps: AllHeaps, count: int, symbols: Symbols) -> tuple[Array, BlockTypes]:
+    """The types are those of the native blocks."""
+    size = _sizes(nodes, heaps, count)
     if nodes.native is None:
-        return block_types(nodes.blocks, size, symbols)
-    return block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
+        return size, block_types(nodes.blocks, size, symbols)
+    return size, block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
 
 
 def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, list[str], Array, int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.heap.blocks import AllHeaps, Heap
-from dumpscope.heap.dominators import DominatorTree
+from dumpscope.heap.dominators import DominatorTree, dominator_tree
 from dumpscope.heap.graph import Graph
 from dumpscope.heap.holders import Holders, find_holders
 from dumpscope.heap.leaks import group_leaks
@@ -35,9 +35,9 @@ class Retention:
     def paths(self) -> Paths:
         return Paths(self.graph)
 
-    @property
+    @cached_property
     def tree(self) -> DominatorTree:
-        return self.graph.tree
+        return dominator_tree(self.graph.edges, self.graph.reach, self.graph.starts, self.graph.size)
 
     @cached_property
     def holders(self) -> Holders:

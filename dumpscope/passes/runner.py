@@ -15,7 +15,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # From the start of these passes, the work left takes about this many times as long as all passes before them.
-_WORK_LEFT = {"references": 4.5, "holders": 0.1}
+_WORK_LEFT = {"references": 4.5, "holders": 0.2}
 _WORTH_TELLING = 10  # seconds
 
 

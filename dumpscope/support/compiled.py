@@ -18,6 +18,7 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from dumpscope.support import first_compile, loop_cache, machine_code
+from dumpscope.support.room import has_room
 from dumpscope.support.text import MIB
 
 # Below this many interpreted steps of a typical loop, an analysis is over before the first compiling would be.
@@ -27,6 +28,7 @@ FEWER_FROM_THE_CACHE = 15  # and so many times fewer repay loading what an earli
 ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
 # Address space that numba and its LLVM need beside ours. With less, LLVM ends the process and cannot be caught.
 ROOM_FOR_NUMBA = 640 * MIB
+ROOM_FOR_A_LOOP = 8 * MIB  # and so it does if it cannot load one
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
 
 _loading = threading.Lock()
@@ -82,6 +84,8 @@ class HotLoop:
                 function = self._linked_to(lambda callee: callee._compiled)
                 code = machine_code.compile_loop(function, arguments, self._returned, self.is_tight)
                 loop_cache.write(name, code)
+            if not has_room(ROOM_FOR_A_LOOP):
+                raise MemoryError
             self._loaded[kinds] = machine_code.Loaded(code, word_count, self._returned)
             return self._loaded[kinds]
 

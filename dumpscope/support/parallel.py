@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -17,8 +17,11 @@ from numpy.typing import DTypeLike
 from dumpscope.support.columns import Growing, column
 from dumpscope.support.compiled import compiles, is_compiling
 from dumpscope.support.ranges import Array
+from dumpscope.support.room import has_room
+from dumpscope.support.text import MIB
 
 MAX_THREADS = 4  # more only wait for memory
+ROOM_FOR_THREADS = 256 * MIB  # Python waits for ever on a thread that runs out of memory as it starts
 ROWS_PER_STEP = 1 << 17  # of a long column, where temporaries for all of it would be large
 
 Item = TypeVar("Item")
@@ -33,12 +36,12 @@ def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], is_large: Callable[[Item], bool] = lambda _: True
 ) -> Iterator[Result]:
     """As `map`, and only a little ahead of the reader. An item that is not large is not worth handing to a thread."""
-    threads = min(usable_cores(), MAX_THREADS)
+    threads, may_start = min(usable_cores(), MAX_THREADS), cache(partial(has_room, ROOM_FOR_THREADS))
     pending: deque[Future[Result] | Result] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            pending.append(pool.submit(work, item) if is_large(item) else work(item))
+            pending.append(pool.submit(work, item) if is_large(item) and may_start() else work(item))
             if len(pending) > 4 * threads:
                 yield _finished(pending.popleft())
         yield from (_finished(item) for item in pending)
@@ -51,7 +54,7 @@ def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result
 
     Interpreted hot loops would gain nothing there, and Ctrl-C could not stop them. So small work waits to be asked for.
     """
-    if not compiles(steps):
+    if not (compiles(steps) and has_room(ROOM_FOR_THREADS)):
         return cache(work)
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)
@@ -68,8 +71,9 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
             work()
 
     thread = threading.Thread(target=quietly, daemon=True)
-    with suppress(RuntimeError):  # no room for a thread
-        thread.start()
+    with suppress(RuntimeError):  # a limit on threads
+        if has_room(ROOM_FOR_THREADS):
+            thread.start()
     yield
     if thread.is_alive():
         thread.join()

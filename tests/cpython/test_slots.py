@@ -16,9 +16,10 @@ def test_every_word_above_zero_comes_once_and_in_order(monkeypatch, is_compiling
     monkeypatch.setattr(slots, "WORDS_PER_STEP", step)
     choice = np.random.default_rng(step)
     words = choice.integers(-2, 9, 120)
-    memory = AddressSpace(words.tobytes(), [4096, 4416, 4800], [320] * 3, [640, 0, 320])
+    memory = AddressSpace(words.tobytes(), [4096, 4424, 4800], [320] * 3, [640, 0, 320])
     for count in choice.integers(0, 12, 60).tolist():
         start = np.where(choice.random(count) < 0.9, 8 * choice.integers(500, 650, count), (1 << 63) - 4096)
+        start += choice.random(count) < 0.03  # as in a damaged dump
         some = Slots(np.arange(count) + 5, start, choice.integers(0, 30, count), choice.choice([8, 16, 24], count))
         expected = [
             (row, value)

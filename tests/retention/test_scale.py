@@ -2,7 +2,10 @@
 
 import json
 import mmap
+import resource
 import shutil
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -15,7 +18,7 @@ from dumpscope import opened
 from dumpscope.heap import groups, joining
 from dumpscope.runtimes.cpython import reader, running, slots
 from dumpscope.support import columns, compiled, parallel, ranges
-from tests.support.tools import run_cli, sample
+from tests.support.tools import ROOT, run_cli, sample
 
 
 @given(st.lists(st.integers(0, 9), max_size=12), st.integers(1, 15))
@@ -45,9 +48,10 @@ def test_more_groups_or_roots_than_there_was_room_for_give_the_same_report(workl
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "subject"), [(running, "find_types", "Python heap"), (opened, "read_cuda", "GPU code")]
+    ("module", "name", "subject"),
+    [(running, "find_types", "Python heap"), (opened, "read_cuda", "GPU code"), (opened, "read_holders", "leaks")],
 )
-def test_work_that_fails_on_another_thread_costs_only_its_own_part(workloads, monkeypatch, module, name, subject):
+def test_work_that_fails_beside_or_after_the_holders_does_not_cost_them(workloads, monkeypatch, module, name, subject):
     core = workloads.python("shapes_of_holders.py").kernel
     monkeypatch.delenv("DUMPSCOPE_DEBUG", raising=False)
     monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
@@ -71,8 +75,6 @@ def test_a_long_column_is_in_a_file_unless_the_disk_is_nearly_full(monkeypatch):
 
 @pytest.mark.slow
 def test_ten_million_objects_fit_under_a_small_cap_on_private_memory(workloads):
-    import resource
-
     run, cap = workloads.python("many_objects.py", 10_000_000), 700 << 20
     result = run_cli(
         "analyze", run.kernel, "--json", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
@@ -86,3 +88,15 @@ def test_verbose_logs_each_pass_and_what_it_rejected():
     assert (quiet.stderr, quiet.stdout) == ("", verbose.stdout)
     assert "malloc heap: read in" in verbose.stderr and ".NET heap: nothing found in" in verbose.stderr
     assert "0 pools rejected" in verbose.stderr
+
+
+def test_no_thread_starts_where_memory_is_nearly_used_up(workloads):
+    """One that failed as it started would be waited for without end."""
+    core = workloads.glibc_heap("linked", 1_000_000).kernel
+    expected = json.loads(run_cli("analyze", core, "--json").stdout)  # which also compiles the loops
+    code = "import threading; threading.Thread.start = None; from dumpscope.cli import main; main()"
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, [parallel.ROOM_FOR_THREADS] * 2)
+    output = subprocess.check_output(
+        [sys.executable, "-c", code, "analyze", core, "--json"], preexec_fn=limit, cwd=ROOT
+    )
+    assert json.loads(output) == expected

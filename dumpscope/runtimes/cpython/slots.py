@@ -40,7 +40,7 @@ class Slots(NamedTuple):
 def filled_slots(memory: AddressSpace, slots: Slots) -> Iterator[Words]:
     """The words that are above zero. One list can have most of a heap's objects, so they come in steps."""
     total = int(slots.length.sum())
-    if total <= FEW_WORDS or not is_compiling():
+    if total <= FEW_WORDS or not (is_compiling() and _are_in_word_space(memory, slots)):
         for run, place in positions_in_steps(slots.length, WORDS_PER_STEP):
             value = memory.gather(slots.start[run] + place * slots.stride[run])
             yield Words(slots.row[run[value > 0]], value[value > 0])
@@ -50,6 +50,14 @@ def filled_slots(memory: AddressSpace, slots: Slots) -> Iterator[Words]:
         found = Words(*np.empty((2, min(total, WORDS_PER_STEP)), np.int64))
         count = _read_filled.run(ALWAYS, memory.word_space, slots, progress, found)
         yield Words(found.row[:count], found.value[:count])
+
+
+def _are_in_word_space(memory: AddressSpace, slots: Slots) -> bool:
+    """It has only aligned words, and may lack a piece of the dump."""
+    return (
+        len(memory.word_space.start) == len(memory.captured)
+        and not ((slots.start & (WORD - 1)) * (slots.length > 0)).any()
+    )
 
 
 @tight_loop
