@@ -9,10 +9,11 @@ from dumpscope.heap.blocks import Allocations
 from dumpscope.heap.directory import Directory, directory_of, likely_row, locate
 from dumpscope.heap.edges import Strength
 from dumpscope.support.compiled import compiles, tight_loop
-from dumpscope.support.prefetch import AHEAD, prefetch
+from dumpscope.support.prefetch import AHEAD, NEXT_PAGE, prefetch
 from dumpscope.support.ranges import Array, Ranges, positions, selected
 
 FEW_WORDS = 4096  # numpy is done with so many before a compiled loop has started
+FAR_ROWS = 1000
 SIEVE_PAGES, _PAGE_BITS = 1 << 19, 12
 _POINTER, _INTERIOR = int(Strength.POINTER), int(Strength.INTERIOR)
 
@@ -76,10 +77,12 @@ def _find(
     words: Array, start: Array, size: Array, directory: Directory, sieve: Array, word: int, found: Pointers
 ) -> int:
     places, targets, strength = found
-    lowest, highest, candidates = start[0], start[len(start) - 1] + size[len(start) - 1], 0
+    lowest, candidates = start[0], 0
+    span = max(start[len(start) - 1] + size[len(start) - 1] - lowest, 0)  # so that two comparisons compile to one
     for place in range(len(words)):
+        prefetch(words, place + NEXT_PAGE)
         places[candidates] = place
-        candidates += (words[place] >= lowest) & (words[place] < highest)
+        candidates += (words[place] - lowest >= 0) & (words[place] - lowest < span)
     if len(sieve):
         unsifted, candidates = candidates, 0
         for place in places[:unsifted]:
@@ -91,13 +94,13 @@ def _find(
         value = words[place]
         row = min(row + 1, len(start) - 1)  # arrays and lists mostly point to blocks in the order of their making
         if not 0 <= value - start[row] < size[row]:
-            row = locate(directory, start, value)
+            before, row = row, locate(directory, start, value)
             if value - start[row] >= size[row]:
                 continue
-            # Where one pointer leads far away, later ones will too.
-            ahead = likely_row(directory, words[places[min(candidate + AHEAD, candidates - 1)]])
-            prefetch(start, ahead)
-            prefetch(size, ahead)
+            if abs(row - before) > FAR_ROWS:  # where one pointer leads far away, later ones will too
+                ahead = likely_row(directory, words[places[min(candidate + AHEAD, candidates - 1)]])
+                prefetch(start, ahead)
+                prefetch(size, ahead)
         places[count], targets[count] = place, row
         strength[count] = _POINTER if value - start[row] <= word else _INTERIOR
         count += 1

@@ -8,6 +8,7 @@ from dumpscope.support.compiled import HotLoop
 from dumpscope.support.ranges import Array
 
 AHEAD = 16  # steps: enough to hide a miss, and about as many misses as a core can wait for at once
+NEXT_PAGE = 512  # words: the processor reads ahead by itself, but only as far as the end of a page
 
 
 class _Prefetch(HotLoop):

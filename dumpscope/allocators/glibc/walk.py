@@ -17,6 +17,7 @@ from dumpscope.process.memory import AddressSpace, WordSpace
 from dumpscope.report.glibc import Damage
 from dumpscope.support.compiled import tight_loop
 from dumpscope.support.parallel import in_background
+from dumpscope.support.prefetch import NEXT_PAGE, prefetch
 from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, hex_address
 from dumpscope.support.text import KIB
 
@@ -92,6 +93,7 @@ def _walk(space: WordSpace, piece: int, address: int, rules: _Rules, out: Column
                 return last or address, used, free, NOT_CAPTURED, 0
             low, high, origin = space.start[piece], space.end[piece], space.first_word[piece]
         index = origin + ((address - low) >> shift)
+        prefetch(words, index + NEXT_PAGE)
         head = words[index + 1]
         size = head & ~FLAG_BITS
         footer_agrees = True
