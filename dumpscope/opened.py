@@ -90,7 +90,7 @@ class OpenProcess:
     @cached_property
     def joined(self) -> PassResult[Retention | None] | None:
         runtimes = [heap.graph for heap in (self.python, self.dotnet) if heap and heap.graph]
-        # Roots are named after the heaps that they lie in.
+        # Roots are named after the heaps that they lie in. That needs the GPU driver's mappings, but not its code.
         process, of_driver = copy(self.process), PassResult(None, owners=driver_mappings(self.process.regions))
         process.regions = with_owners(process.regions, self._results_of_heaps(of_driver))
         return self._run("references", join_heaps, process, self.heaps, runtimes, self.options)

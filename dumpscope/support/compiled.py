@@ -28,7 +28,7 @@ FEWER_FROM_THE_CACHE = 15  # and so many times fewer repay loading what an earli
 ALWAYS = sys.maxsize  # as a loop's steps: compile it, whatever its input
 # Address space that numba and its LLVM need beside ours. With less, LLVM ends the process and cannot be caught.
 ROOM_FOR_NUMBA = 640 * MIB
-ROOM_FOR_A_LOOP = 8 * MIB  # and so it does if it cannot load one
+ROOM_FOR_A_LOOP = 8 * MIB  # LLVM also ends the process where it has no memory to load a loop into
 CONSTANTS = (int, float, bytes, tuple, np.generic, np.ndarray)  # numba takes their values when it compiles
 
 _loading = threading.Lock()
