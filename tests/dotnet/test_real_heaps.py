@@ -127,3 +127,13 @@ def test_every_writer_gives_the_same_heap(gc_heap, writer):
     run = gc_heap("8", dumps=f"heap {writer}")
     reference, other = (report_of(run, f"{name}.core")["processes"][0]["heaps"]["dotnet"] for name in ("heap", writer))
     assert other == reference
+
+
+@pytest.mark.parametrize("run", SEGMENT_HEAPS, indirect=True)
+def test_a_collector_s_library_need_not_be_known_as_a_module(run):
+    """So it is in about one of eight dumps that createdump writes of .NET 9."""
+    process = open_process(main_dump(run))
+    process.modules = [module for module in process.modules if "clrgc" not in module.name]
+    data = find_runtime(process).data(process)
+    found = find_by_invariants(process.memory, data, region_ranges(process.regions).start)
+    assert sorted(found.heaps) == sorted(find_by_dac_vars(process.memory, data).heaps)

@@ -7,7 +7,7 @@ from dumpscope.binary.pe import EXPORT_DIRECTORY, parse_pe
 from dumpscope.process.dump import Module, Process
 from dumpscope.report.regions import has_permission, region_ranges
 from dumpscope.support.ranges import Ranges
-from dumpscope.support.text import KIB, MIB
+from dumpscope.support.text import KIB, MIB, file_name
 
 CORE_MODULES = ("libcoreclr.so", "libcoreclr.dylib", "coreclr.dll")
 FRAMEWORK_MODULES = ("clr.dll", "mscorwks.dll")
@@ -36,11 +36,18 @@ class Runtime:
         """Where the variables of the runtime, and of a separately loaded collector, can be."""
         regions = process.regions
         read_only = region_ranges(regions)[regions["perms"].notna().to_numpy() & ~has_permission(regions, "w")]
-        modules = [self.module, *(module for module in process.modules if "clrgc" in module.name.lower())]
+        modules = [self.module, *(module for module in process.modules if _is_collector(module.name))]
+        # createdump can list a library's first page under the file before it. The rest is then known as no module.
+        paths = [path for path in regions["path"].dropna().unique() if _is_collector(file_name(path))]
+        mapped = region_ranges(regions)[regions["path"].isin(paths).to_numpy()]
         bss = 0 if process.os == "windows" else BSS_SIZE
         spans = Ranges.union(Ranges.span(module.base, module.size + bss) for module in modules)
-        data = (spans - read_only) & process.memory.stored
+        data = (Ranges.union([spans, Ranges(mapped.start, mapped.end + bss)]) - read_only) & process.memory.stored
         return data[(data.end - data.start).cumsum() <= MAX_DATA_SIZE]
+
+
+def _is_collector(name: str) -> bool:
+    return "clrgc" in name.lower()
 
 
 def find_runtime(process: Process) -> Runtime | None:
