@@ -44,6 +44,9 @@ from dumpscope.runtimes.dotnet.program import main_assembly
 from dumpscope.support.parallel import meanwhile
 from dumpscope.support.progress import Progress, silent
 from dumpscope.support.ranges import hex_address
+from dumpscope.support.text import MIB
+
+LARGE_DUMP = 64 * MIB
 
 
 class OpenProcess:
@@ -53,6 +56,7 @@ class OpenProcess:
         process.regions = classify(process)
         self.process, self.options, self._run = process, options, PassRunner(progress, process.pid)
         self._running_python = Running(process, options.binaries)
+        self._is_large = process.memory.stored.total >= LARGE_DUMP
 
     @cached_property
     def allocators(self) -> dict[str, AllocatorResult]:
@@ -79,7 +83,7 @@ class OpenProcess:
     @cached_property
     def python(self) -> CPythonResult | None:
         running = self._running_python
-        with meanwhile(lambda: running.interpreter and running.types):
+        with meanwhile(lambda: running.interpreter and running.types, self._is_large):
             heaps = self.heaps
         return self._run("Python heap", read_cpython, running, heaps)
 
@@ -103,7 +107,7 @@ class OpenProcess:
     def holders(self) -> HoldersResult | None:
         if (retention := self.retention) is None:
             return None
-        with meanwhile(lambda: self._gpu_code):  # naming the holders keeps only one core busy
+        with meanwhile(lambda: self._gpu_code, self._is_large):  # naming the holders keeps only one core busy
             named = self._run("holders", lambda: retention.holders)
         if named is None:
             return None

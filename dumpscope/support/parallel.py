@@ -63,8 +63,11 @@ def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result
 
 
 @contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """A head start for work that keeps its own result. If it fails here, it will again for whoever needs that."""
+def meanwhile(work: Callable[[], object], is_large: bool) -> Iterator[None]:
+    """A head start for work that keeps its own result. If it fails here, it will again for whoever needs that.
+
+    Small work is left for then: two threads that only run Python slow each other down.
+    """
 
     def quietly() -> None:
         with suppress(Exception):
@@ -72,7 +75,7 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
 
     thread = threading.Thread(target=quietly, daemon=True)
     with suppress(RuntimeError):  # a limit on threads
-        if has_room(ROOM_FOR_THREADS):
+        if is_large and has_room(ROOM_FOR_THREADS):
             thread.start()
     yield
     if thread.is_alive():

@@ -17,7 +17,7 @@ import dumpscope
 from dumpscope import opened
 from dumpscope.heap import groups, joining
 from dumpscope.runtimes.cpython import reader, running, slots
-from dumpscope.support import columns, compiled, parallel, ranges
+from dumpscope.support import columns, parallel, ranges
 from tests.support.tools import ROOT, run_cli, sample
 
 
@@ -54,7 +54,7 @@ def test_more_groups_or_roots_than_there_was_room_for_give_the_same_report(workl
 def test_work_that_fails_beside_or_after_the_holders_does_not_cost_them(workloads, monkeypatch, module, name, subject):
     core = workloads.python("shapes_of_holders.py").kernel
     monkeypatch.delenv("DUMPSCOPE_DEBUG", raising=False)
-    monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
+    monkeypatch.setattr(opened, "LARGE_DUMP", 0)
     monkeypatch.setattr(module, name, lambda *_: 1 // 0)
     report = json.loads(dumpscope.analyze(core).to_json())
     warning = f"The {subject} could not be read (ZeroDivisionError)"
