@@ -12,7 +12,7 @@ from dumpscope.runtimes.cpython.slots import Slots, filled_slots
 @pytest.mark.parametrize("step", [1, 7, 1000])
 def test_every_word_above_zero_comes_once_and_in_order(monkeypatch, is_compiling, step):
     monkeypatch.setattr(slots, "is_compiling", lambda: is_compiling)
-    monkeypatch.setattr(slots, "FEW_WORDS", 0)
+    monkeypatch.setattr(slots, "MANY_ADDRESSES", 0)
     monkeypatch.setattr(slots, "WORDS_PER_STEP", step)
     choice = np.random.default_rng(step)
     words = choice.integers(-2, 9, 120)

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.process.memory import AddressSpace, WordSpace, word_index
+from dumpscope.process.memory import MANY_ADDRESSES, AddressSpace, WordSpace, word_index
 from dumpscope.runtimes.cpython.layout import WORD
 from dumpscope.support.compiled import ALWAYS, is_compiling, tight_loop
 from dumpscope.support.prefetch import AHEAD, prefetch
 from dumpscope.support.ranges import Array, positions_in_steps
 
 WORDS_PER_STEP = 1 << 18
-FEW_WORDS = 1000  # numpy is done with so many before a compiled loop has started
 
 
 class Words(NamedTuple):
@@ -40,7 +39,7 @@ class Slots(NamedTuple):
 def filled_slots(memory: AddressSpace, slots: Slots) -> Iterator[Words]:
     """The words that are above zero. One list can have most of a heap's objects, so they come in steps."""
     total = int(slots.length.sum())
-    if total <= FEW_WORDS or not (is_compiling() and _are_in_word_space(memory, slots)):
+    if total <= MANY_ADDRESSES or not (is_compiling() and _are_in_word_space(memory, slots)):
         for run, place in positions_in_steps(slots.length, WORDS_PER_STEP):
             value = memory.gather(slots.start[run] + place * slots.stride[run])
             yield Words(slots.row[run[value > 0]], value[value > 0])

@@ -34,12 +34,12 @@ class Runtime:
 
     def data(self, process: Process) -> Ranges:
         """Where the variables of the runtime, and of a separately loaded collector, can be."""
-        regions = process.regions
-        read_only = region_ranges(regions)[regions["perms"].notna().to_numpy() & ~has_permission(regions, "w")]
+        regions, rows = process.regions, region_ranges(process.regions)
+        read_only = rows[regions["perms"].notna().to_numpy() & ~has_permission(regions, "w")]
         modules = [self.module, *(module for module in process.modules if _is_collector(module.name))]
         # createdump can list a library's first page under the file before it. The rest is then known as no module.
         paths = [path for path in regions["path"].dropna().unique() if _is_collector(file_name(path))]
-        mapped = region_ranges(regions)[regions["path"].isin(paths).to_numpy()]
+        mapped = rows[regions["path"].isin(paths).to_numpy()]
         bss = 0 if process.os == "windows" else BSS_SIZE
         spans = Ranges.union(Ranges.span(module.base, module.size + bss) for module in modules)
         data = (Ranges.union([spans, Ranges(mapped.start, mapped.end + bss)]) - read_only) & process.memory.stored
