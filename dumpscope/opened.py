@@ -107,7 +107,8 @@ class OpenProcess:
     def holders(self) -> HoldersResult | None:
         if (retention := self.retention) is None:
             return None
-        with meanwhile(lambda: self._gpu_code, self._is_large):  # naming the holders keeps only one core busy
+        # The holders keep only one core busy. They begin in compiled loops and end in Python, and this the other way.
+        with meanwhile(lambda: (self.options.prepare(), self._gpu_code), self._is_large):
             named = self._run("holders", lambda: retention.holders)
         if named is None:
             return None

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,8 @@ class Options:
     binaries: Binaries = field(default_factory=Binaries)
     include_contents: bool = False
     graph_limit: int = DEFAULT_GRAPH_LIMIT  # nodes plus edges, past which holders are skipped (--graph-limit)
+    # What the caller will need afterwards, such as its templates. A large analysis sees to it while a core is idle.
+    prepare: Callable[[], object] = lambda: None
 
 
 def make_options(binaries: Path | None, include_contents: bool, graph_limit: int | None = None) -> Options:

@@ -110,7 +110,8 @@ def _records(data: bytes, header: ElfHeader, layouts: dict[int, str]) -> Array:
 
 def _table(data: bytes, header: ElfHeader, kinds: tuple[int, ...], strings: Reader) -> SymbolTable:
     symbols = _records(data, header, _SYMBOL)
-    rows = np.flatnonzero(np.isin(symbols["info"] & 15, kinds) & (symbols["size"] > 0) & (symbols["section"] != 0))
+    rows = np.flatnonzero(np.isin(np.arange(256) & 15, kinds).take(symbols["info"]))
+    rows = rows[(symbols["size"][rows] > 0) & (symbols["section"][rows] != 0)]
     rows = rows[np.argsort(symbols["value"][rows].astype(np.int64))]
     start, size, name = (symbols[column][rows].astype(np.int64) for column in ("value", "size", "name"))
     return SymbolTable(start, size, name, symbols["info"][rows] >> 4 == 0, strings)

@@ -1,4 +1,5 @@
 import argparse
+from functools import partial
 from pathlib import Path
 
 from dumpscope.cli import failing, outputs, tuning
@@ -28,14 +29,17 @@ def run(arguments: argparse.Namespace) -> int:
     default_html = outputs.base_name(arguments.input) + ".html"
     paths = outputs.plan_outputs(arguments, [arguments.input, arguments.smaps], default_html)
 
+    from dataclasses import replace
+
     from dumpscope.analysis import analyze_input
-    from dumpscope.cli.documents import deliver
+    from dumpscope.cli.documents import deliver, prepare_to_deliver
     from dumpscope.options import make_options
     from dumpscope.render.words import unread_parts
     from dumpscope.support.compiled import is_compiling
     from dumpscope.support.parallel import meanwhile
 
     options = make_options(arguments.binaries, arguments.include_contents, arguments.graph_limit)
+    options = replace(options, prepare=partial(prepare_to_deliver, paths))
     tuning.set_libraries_aside()
     with progress_bar() as progress:
         report = analyze_input(arguments.input, options, smaps=arguments.smaps, progress=progress)

@@ -1,5 +1,6 @@
 """Sends a Report or a Diff to the places that were asked for, or else to the terminal."""
 
+import importlib
 from collections.abc import Mapping
 
 from dumpscope.cli.outputs import write_outputs
@@ -17,6 +18,16 @@ def deliver(document: Report | Diff, paths: Mapping[str, str], dump: str) -> Non
     if isinstance(document, Report):
         renderers["csv"] = lambda: regions_csv(document).encode()
     write_outputs(paths, renderers)
+
+
+def prepare_to_deliver(paths: Mapping[str, str]) -> None:
+    """Loads what `deliver` will need for a Report."""
+    if "html" in paths:
+        from dumpscope.render import html
+
+        html.load_usual_templates()
+    elif not paths:
+        importlib.import_module("dumpscope.render.terminal")
 
 
 def _page(document: Report | Diff) -> str:

@@ -1,6 +1,5 @@
 """Names each pile, and describes the holders that they make."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -141,10 +140,12 @@ def _other_owners(paths: Paths, tree: DominatorTree, node: int, first: str | Non
     incoming = np.flatnonzero(edges.target == node)
     referrers = sorted_set(edges.sources(incoming[reach.is_outdone[incoming] == 0]))
     referrers = referrers[tree.number[referrers] > 0][:MAX_REFERRERS]
-
-    def variables() -> Iterator[str | None]:
-        for path in map(paths.to, referrers.tolist()):
-            if all(hop is None or hop.target != node for hop in path.hops):  # else it is a part, which points back
-                yield paths.variable(_without_items(path))
-
-    return [name for name in dict.fromkeys(variables()) if name and name != first][:MAX_OTHER_OWNERS]
+    names: list[str] = []
+    for path in map(paths.to, referrers.tolist()):
+        is_part = any(hop and hop.target == node for hop in path.hops)  # which points back
+        name = None if is_part else paths.variable(_without_items(path))
+        if name and name not in (first, *names):
+            names.append(name)
+        if len(names) == MAX_OTHER_OWNERS:
+            break
+    return names

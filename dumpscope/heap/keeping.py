@@ -59,5 +59,5 @@ class Keeping:
 
     def _of_types(self, runtime: Placed, wanted: Array) -> Array:
         types, is_wanted = runtime.objects.type, np.r_[wanted, False]  # a block that is no object has the type -1
-        rows = rows_where(lambda rows: is_wanted[types[rows]], len(types) if wanted.any() else 0)
+        rows = rows_where(lambda rows: is_wanted.take(types[rows]), len(types) if wanted.any() else 0)
         return rows[self._holds(runtime, rows)]

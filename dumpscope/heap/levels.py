@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from dumpscope.heap.dominators import DominatorTree
 from dumpscope.heap.groups import Groups
 from dumpscope.heap.naming import StepKind, TypeKind
@@ -39,7 +41,8 @@ class Levels:
         plain = (group for group in many if self._is_payload(group) and not self._only_sorts(group, many[-1]))
         if (group := next(telling, None) or next(plain, many[0] if many else None)) is None:
             return None
-        own = (each for each in self._all_under(holder) if self._kind(each) == TypeKind.OWN_CLASS)
+        under = np.flatnonzero((self._groups.holder == holder) & (self._groups.level > 0))
+        own = under[self._paths.graph.type_kind[self._groups.type[under]] == TypeKind.OWN_CLASS].tolist()
         beside = [each for each in own if self._is_most(each, holder, MIN_SHARE_NAMED)]
         beside = [each for each in beside if 2 * self._groups.objects[each] > self._groups.objects[group]]
         if beside and self._kind(group) != TypeKind.OWN_CLASS:
@@ -49,11 +52,8 @@ class Levels:
         is_private = self._name(group) == _JAVA_STRING or (through and through.startswith("_") and not is_own)
         if is_private:  # a library's attribute
             through = None
-        kind = self._groups.type[group]
-        count = sum(
-            int(self._groups.objects[each]) for each in self._all_under(holder) if self._groups.type[each] == kind
-        )
-        count = count if self._kind(group) in _TELLING else int(self._groups.objects[group])
+        alike = under[self._groups.type[under] == self._groups.type[group]]
+        count = int(self._groups.objects[alike if self._kind(group) in _TELLING else group].sum())
         return Items(self._name(group), count, self._retained[group], through, is_own)
 
     def _main_way(self, holder: int) -> list[int]:
@@ -61,11 +61,6 @@ class Levels:
         while (below := self._largest_first(way[-1])) and self._is_most(below[0], holder, MIN_ITEMS_SHARE):
             way.append(below[0])
         return way[1:]
-
-    def _all_under(self, group: int) -> Iterator[int]:
-        for child in self._children[group]:
-            yield child
-            yield from self._all_under(child)
 
     def _kind(self, group: int) -> int:
         return int(self._paths.graph.type_kind[self._groups.type[group]])

@@ -1,6 +1,7 @@
 """Names for native things: globals from symbol tables, C++ classes from their vtables."""
 
 import re
+import string
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from dumpscope.support.demangle import MAX_MANGLED_LENGTH, demangle, short_name
 from dumpscope.support.ranges import Array, Ranges
 
 _NAME_PART = re.compile(r"S[tabsiod]|B?([1-9]\d{0,3})")
-_TYPE_NAME = re.compile(rb"\*?[NSZ1-9][\w$.]+")
+_TYPE_NAME_START = re.compile(rb"\*?[NSZ1-9].")
+_IN_NAMES = f"{string.ascii_letters}{string.digits}_$.".encode()
 
 
 class Globals(NamedTuple):
@@ -40,6 +42,11 @@ def class_name(mangled: str) -> str | None:
         template = _type_name(opening[:-1] + "E" * mangled.startswith("N"))
         return template and f"{template}<…>"
     return _type_name(mangled)
+
+
+def _is_type_name(text: bytes) -> bool:
+    """A template's can be a thousand letters long, which is slow to match."""
+    return bool(_TYPE_NAME_START.match(text)) and not text.removeprefix(b"*").translate(None, _IN_NAMES)
 
 
 def _template_opening(mangled: str) -> str | None:
@@ -89,12 +96,12 @@ class Symbols:
     def _itanium_classes(self, vtables: Array) -> Iterator[str | None]:
         """Before a vtable come a zero offset and the class's type_info, whose second word leads to its name."""
         word = self.memory.word_size
-        info = self._words(vtables - word)
-        has_info = (self._words(vtables - 2 * word) == 0) & (self.modules.index(self._words(info)) >= 0)
+        info = self._words((vtables - word) * (self._words(vtables - 2 * word) == 0))
+        has_info = self.modules.index(self._words(info)) >= 0
         opening, template = None, None  # of the latest: a template's classes mostly lie together
-        for address in np.where(has_info, self._words(info + word), 0).tolist():
+        for address in np.maximum(self._words((info + word) * has_info), 0).tolist():
             text, terminator, _ = (self._read(address, MAX_MANGLED_LENGTH) if address else b"").partition(b"\0")
-            if not (terminator and _TYPE_NAME.fullmatch(text)):
+            if not (terminator and _is_type_name(text)):
                 yield None
                 continue
             mangled = text.decode().lstrip("*")

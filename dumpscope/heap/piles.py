@@ -206,7 +206,7 @@ class PileFinder:
         for pile in self._scattered(rest, self.graph.type[tree.node[rest]]):
             entrance = self._entrance(pile.members, is_above)
             yield pile if entrance is None else Pile(pile.members, container=entrance)
-        roots = [(number, self._root(number)) for number in loose[is_root].tolist()]
+        roots = zip(loose[is_root].tolist(), map(self.paths.root, tree.node[loose[is_root]].tolist()), strict=True)
         kinds = [(n, _ROOT_KINDS.index(root.kind)) for n, root in roots if root and root.is_its_target]
         yield from self._scattered(*np.array(kinds, np.int64).reshape(-1, 2).T)
 

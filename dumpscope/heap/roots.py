@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from dumpscope.heap.blocks import AllHeaps
 from dumpscope.heap.edges import Strength
 from dumpscope.heap.lookup import Pointers
 from dumpscope.heap.naming import Root
-from dumpscope.heap.native_names import Symbols, variable_name
+from dumpscope.heap.native_names import Globals, Symbols
 from dumpscope.heap.scan import Scanner
 from dumpscope.process.dump import Module, Process, Thread
 from dumpscope.process.thread_stacks import ThreadStack, blank_stacks, thread_stacks
@@ -137,17 +136,21 @@ def _variables(module: Module, pointers: Pointers, symbols: Symbols) -> Iterator
     far = np.diff(pointers.address) > NEIGHBOURING_WORDS * symbols.memory.word_size
     cuts = np.flatnonzero((np.diff(symbol) != 0) | (far & (symbol[1:] < 0))) + 1
     is_inner = pointers.strength == Strength.INTERIOR
-    for first, end in pairwise([0, *cuts.tolist(), len(symbol)]):
-        row, offset = symbol.item(first), pointers.address.item(first) - module.base
-        mangled = table.symbol(row) if table and row >= 0 else None
+    firsts = np.r_[0, cuts]
+    columns = (firsts, np.r_[cuts, len(symbol)], symbol[firsts], pointers.address[firsts] - module.base)
+    for first, end, row, offset in zip(*(column.tolist() for column in columns), strict=True):
         yield Root(
             RootKind.GLOBAL,
             Strength.GLOBAL,
             pointers.target[first:end],
-            partial(variable_name, mangled) if mangled else f"{module.name}+{offset:#x}",
-            place=module.name if mangled else None,
+            partial(_name, module, offset, table, row),
+            place=module.name if row >= 0 else None,
             library=module.name,
             inner=is_inner[first:end],
             words=pointers.address[first:end],
-            address=table.ranges.start.item(row) if table and mangled else None,
+            address=table.ranges.start.item(row) if table and row >= 0 else None,
         )
+
+
+def _name(module: Module, offset: int, table: Globals | None, row: int) -> str:
+    return (table.name(row) if table and row >= 0 else None) or f"{module.name}+{offset:#x}"

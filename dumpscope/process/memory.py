@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dumpscope.support.compiled import ALWAYS, hot_loop, is_compiling, tight_loop
 from dumpscope.support.parallel import in_parallel
-from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges, signed
+from dumpscope.support.ranges import LOW_63_BITS, Array, Ranges
 from dumpscope.support.searching import last_at_most
 from dumpscope.support.text import MIB
 
 Buffer = mmap.mmap | bytes
 ByteOrder = Literal["<", ">"]
 PAGE = 4096
+ALL_64_BITS = (1 << 64) - 1
 WINDOW = 16 * MIB
 MANY_ADDRESSES = 1000
 _READ_BY_LOOP = (np.int64, np.uint32)  # each type is compiled apart, and the others are rare
@@ -102,7 +103,7 @@ class AddressSpace:
 
     def _locate(self, address: int) -> tuple[int, int]:
         """The file offset of an address, and how many bytes follow it there."""
-        address = signed(address)
+        address = int(address) & ALL_64_BITS
         row = bisect.bisect_right(self._starts, address) - 1
         if row < 0 or address >= self._ends[row]:
             return 0, 0

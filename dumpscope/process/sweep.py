@@ -21,6 +21,7 @@ from dumpscope.report.ledger import (
 from dumpscope.report.regions import Kind, measure_column, numbers
 from dumpscope.support.parallel import in_parallel
 from dumpscope.support.ranges import Array, Ranges
+from dumpscope.support.searching import count_below
 from dumpscope.support.text import file_name
 
 RANGES_PER_WINDOW = 1 << 16  # keeps the sweep's temporaries in the processor's cache
@@ -207,7 +208,7 @@ def _clip(claims: Claims, low: int, high: int) -> tuple[Array, Array, Array]:
 def _labels_between(edges: Array, start: Array, end: Array, label: Array) -> Array:
     """The label of each piece between two edges, or -1."""
     bounds = np.zeros(2 * len(start) + 2, np.int64)
-    bounds[1:-1:2], bounds[2:-1:2] = np.searchsorted(edges, start), np.searchsorted(edges, end)
+    bounds[1:-1:2], bounds[2:-1:2] = count_below(edges, start), count_below(edges, end)
     bounds[-1] = len(edges) - 1
     values = np.full(2 * len(start) + 1, -1, np.int32)
     values[1::2] = label

@@ -47,6 +47,13 @@ def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
 
 
+def load_usual_templates() -> None:
+    """Those of nearly every dump's report."""
+    sections = (f"sections/{name}" for name in ("ledger", "holders", "glibc", "leaks", "threads", "modules", "regions"))
+    for name in ("report", "base", "macros", "findings", "process", "wait_graph", *sections):
+        _environment().get_template(f"{name}.html")
+
+
 def plotly_path() -> Path:
     """The library that the plotly package ships. Importing the package itself would only cost time."""
     spec = importlib.util.find_spec("plotly")

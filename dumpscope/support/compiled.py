@@ -72,7 +72,7 @@ class HotLoop:
                 return self._loaded[kinds]
             if kinds in self._not_in_cache and not may_compile:
                 return None
-            settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+            settings = sorted((key, os.environ[key]) for key in os.environ if key.startswith("NUMBA_"))
             compiler = _source_digest(sys.modules[__name__]), _source_digest(machine_code), machine_code.target()
             made_of = self._fingerprint, kinds, compiler, settings
             name = f"{self.function.__name__}-{_digest(made_of)}"
@@ -82,11 +82,11 @@ class HotLoop:
                     return None
                 first_compile.announce()
                 function = self._linked_to(lambda callee: callee._compiled)
-                code = machine_code.compile_loop(function, arguments, self._returned, self.is_tight)
+                code = machine_code.compile_loop(name, function, arguments, self._returned, self.is_tight)
                 loop_cache.write(name, code)
             if not has_room(ROOM_FOR_A_LOOP):
                 raise MemoryError
-            self._loaded[kinds] = machine_code.Loaded(code, word_count, self._returned)
+            self._loaded[kinds] = machine_code.Loaded(name, code, word_count, self._returned)
             return self._loaded[kinds]
 
     @cached_property

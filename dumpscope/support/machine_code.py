@@ -14,7 +14,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-ENTRY = "loop"
 _RETURNED, _RETURNED_NONE = 0, -2  # any other status is an exception
 
 
@@ -30,8 +29,10 @@ def flattened(value: Any, words: list[int]) -> Hashable:
     return "integer"
 
 
-def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], returned: Any, is_tight: bool) -> bytes:
-    """An object file for this processor, and for arguments of the types that these have."""
+def compile_loop(
+    name: str, function: Callable[..., Any], arguments: tuple[Any, ...], returned: Any, is_tight: bool
+) -> bytes:
+    """An object file for this processor, and for arguments of the types that these have. It exports only `name`."""
     import numba
     from llvmlite import binding
 
@@ -52,7 +53,10 @@ def compile_loop(function: Callable[..., Any], arguments: tuple[Any, ...], retur
     # A function that the engine cannot find would end the process.
     if needed := [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]:
         raise TypeError(f"{function.__name__} is no hot loop: it calls {', '.join(needed)}")
-    module.get_function(loop.overloads[signature.args].fndesc.mangled_name).name = ENTRY
+    module.get_function(loop.overloads[signature.args].fndesc.mangled_name).name = name
+    for each in (*module.functions, *module.global_variables):
+        if not each.is_declaration and each.name != name:
+            each.linkage = "internal"
     code: bytes = _target_machine().emit_object(module)
     return code
 
@@ -82,14 +86,13 @@ def _unwrapped_array() -> Any:
 class Loaded:
     """ctypes lets go of the interpreter's lock during each call."""
 
-    def __init__(self, code: bytes, word_count: int, returned: Any) -> None:
+    def __init__(self, name: str, code: bytes, word_count: int, returned: Any) -> None:
         from llvmlite import binding
 
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())  # owns the code
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * word_count)
-        self._function, self._returned = prototype(self._engine.get_function_address(ENTRY)), returned
+        self._function, self._returned = prototype(_engine().get_function_address(name)), returned
         self._several = len(get_args(returned))
 
     def __call__(self, words: list[int]) -> Any:
@@ -113,6 +116,14 @@ def target() -> tuple[str, str, str, str]:
     except RuntimeError:  # LLVM cannot list them on every system
         features = ""
     return binding.get_process_triple(), binding.get_host_cpu_name(), features, __version__
+
+
+@cache
+def _engine() -> Any:
+    """It owns the code of all loops. Starting one takes longer than loading a loop into it."""
+    from llvmlite import binding
+
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
 
 
 def _target_machine() -> Any:

@@ -25,7 +25,7 @@ from dumpscope.support.text import KIB
 AT_END, AT_FENCE, NOT_CAPTURED, BAD_SIZE, BAD_FOOTER, OUT_OF_STEPS = range(6)
 
 # How many chunks a heap has is unknown until it is walked, so a sample decides whether to compile the walk.
-SAMPLE_STEPS, INTERPRETED_STEPS = 20_000, 200_000
+SAMPLE_STEPS, INTERPRETED_STEPS = 5_000, 200_000
 COMPILED_STEPS = 500_000  # each further leg: more than the steps above which a loop is compiled
 WORTH_HALVING = 20 * INTERPRETED_STEPS
 SEARCH_WINDOW = 256 * KIB

@@ -16,6 +16,7 @@ from dumpscope.support.ranges import Array
 from dumpscope.support.text import KIB
 
 FIRST_SIZES = (struct.pack("<5i", 0, 8, 16, 32, 48), struct.pack("<5i", 0, 8, 16, 24, 32))
+MARK_OFFSET, MARK = 4, FIRST_SIZES[0][4:9]  # of both. A pattern that ends in zeros is slow to find among zeros.
 TABLE_LENGTHS = (128, 96)  # the second until 2.7
 LARGEST_CLASS = 256 * KIB
 MAX_CANDIDATES = 1000
@@ -33,7 +34,8 @@ class SizeMap(NamedTuple):
 
 def find_size_maps(process: Process) -> list[SizeMap]:
     memory, variables = process.memory, global_variables(process)
-    places = [at for pattern in FIRST_SIZES for at in islice(memory.find(pattern, variables), MAX_CANDIDATES)]
+    marked = (at - MARK_OFFSET for at in memory.find(MARK, variables))
+    places = islice((at for at in marked if memory.read(at, len(FIRST_SIZES[0])) in FIRST_SIZES), MAX_CANDIDATES)
     return [found for at in places for length in TABLE_LENGTHS if (found := _size_map(memory, at, length))]
 
 

@@ -102,12 +102,13 @@ def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:
     first = np.searchsorted(allocations.start + allocations.size, arenas.ranges.start, "right")
     arena, place = positions(np.maximum(np.searchsorted(allocations.start, arenas.ranges.end) - first, 0))
     start, size = (np.delete(each, first[arena] + place) for each in (allocations.start, allocations.size))
-    ones = np.ones(len(start), np.int64)
-    single = (start, size, ones, np.zeros(len(start), np.int64), ones)
-    first_free = reader.gather(pools.start + FIRST_FREE_BLOCK)
-    pooled = (pools.start + POOL_HEADER, pools.block_size, pools.carved, first_free, pools.used)
-    places = np.searchsorted(start, pools.start)
-    return Spans(*(np.insert(one, places, many) for one, many in zip(single, pooled, strict=True)))
+    places, length = np.searchsorted(start, pools.start), len(start) + len(pools.start)
+    start, size = np.insert(start, places, pools.start + POOL_HEADER), np.insert(size, places, pools.block_size)
+    spans = Spans(start, size, np.ones(length, np.int16), np.zeros(length, np.int64), np.ones(length, np.int16))
+    rows = places + np.arange(len(places))
+    spans.carved[rows], spans.used[rows] = pools.carved, pools.used
+    spans.first_free[rows] = reader.gather(pools.start + FIRST_FREE_BLOCK)
+    return spans
 
 
 def _type_rules(reader: Reader, types: Types) -> TypeRules:

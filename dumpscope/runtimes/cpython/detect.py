@@ -2,17 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dumpscope.process.dump import Module, Process
+from dumpscope.process.memory import PAGE
 from dumpscope.runtimes.cpython import layout as at
 from dumpscope.support.ranges import Array, Ranges
 from dumpscope.support.text import MIB
 
 _NAMED_PYTHON = re.compile(r"(lib)?(python|pypy)[\d.]*[a-z_-]{0,4}(\.so[\d.]*|\.dll|\.exe)?", re.IGNORECASE)
 # Py_GetVersion formats sys.version into a static buffer when the interpreter starts.
-_VERSION = re.compile(rb"([23]\.\d{1,2}\.\d{1,3}(?:(?:a|b|rc)\d)?\+?) [(|ef][^\0]{10,200}\]\0")
+# The pattern begins at its first dot, since a fixed byte is found ten times as fast as one of two digits.
+_VERSION = re.compile(rb"\.(?<=([23])\.)(\d{1,2}\.\d{1,3}(?:(?:a|b|rc)\d)?\+?) [(|ef][^\0]{10,200}\]\0")
 _MOST_DATA = 64 * MIB
 _MOST_BSS = 4 * MIB
 _LARGEST_LAUNCHER = 1 * MIB  # a program or stub of that name that only loads the interpreter
@@ -35,6 +38,11 @@ class Build:
     def state(self) -> Ranges:
         """The interpreter's own variables. Where a program links it in, they cannot be told from the program's."""
         return self.data if _NAMED_PYTHON.fullmatch(self.module.name) else Ranges.of()
+
+    @cached_property
+    def pointers(self) -> tuple[Array, Array]:
+        """The distinct words that could be addresses, and how many variables have each."""
+        return np.unique(self.words[self.words >= PAGE], return_counts=True)
 
     @property
     def minor(self) -> int | None:
@@ -87,7 +95,7 @@ def _build_in(process: Process, module: Module, trust_version: bool) -> Build | 
     match = next(filter(None, found), None)
     if match is None:
         return None if metatype is None else Build(module, data, address, words, None, metatype, free_threaded)
-    return Build(module, data, address, words, match[1].decode(), metatype, free_threaded)
+    return Build(module, data, address, words, b".".join(match.groups()).decode(), metatype, free_threaded)
 
 
 def _variables(process: Process, module: Module) -> Ranges:

@@ -37,7 +37,7 @@ def find_interpreter(reader: Reader, build: Build) -> Interpreter | None:
     offset = _threads_head_offset(reader, build)
     if offset is None:
         return None
-    candidates, mentions = np.unique(build.words, return_counts=True)
+    candidates, mentions = build.pointers
     first = reader.gather(candidates + offset)
     linked = (first > 0) & (reader.gather(first + at.THREAD_INTERPRETER) == candidates)
     linked &= reader.gather(first + at.THREAD_PREVIOUS) == 0

@@ -1,7 +1,7 @@
 """Names for the references on a path. Only names that the program's code has qualify, never data."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dumpscope.runtimes.cpython.heap import Heap
 from dumpscope.runtimes.cpython.reader import Items
 from dumpscope.runtimes.cpython.references import instance_dicts, managed_attributes, may_have_parts, thread_local_dicts
 from dumpscope.runtimes.cpython.types import Objects
+from dumpscope.support.parallel import in_background
 from dumpscope.support.ranges import Array
 from dumpscope.support.text import clean_name
 
@@ -28,7 +29,7 @@ class Labels:
         self.heap, self.reader, self.types = heap, heap.reader, heap.types
         self._has_attributes = may_have_parts(self.reader, self.types)
         self._members = cache(self._read_members)
-        self._in_code = CodeConstants(heap, running_code)
+        self._in_code = in_background(len(heap.blocks.start), partial(CodeConstants, heap, running_code))
 
     def step(self, source_row: int, target_row: int) -> Step | None:
         source, target = (objects_in(self.heap.blocks, np.array([row])) for row in (source_row, target_row))
@@ -45,7 +46,7 @@ class Labels:
             yield from self._of_frame(source, target)
         for items in self._attributes(source) if self._has_attributes[kind] else ():
             if len(keys := items.key[items.value == target]):
-                yield from self._named(StepKind.ATTRIBUTE, keys[self._in_code.has(keys)])
+                yield from self._named(StepKind.ATTRIBUTE, keys[self._in_code().has(keys)])
                 yield from (step for step in self._named(StepKind.ATTRIBUTE, keys) if step.name in _SET_BY_C_CODE)
         for offset, name in self._members(kind).items():
             if reader.word(address + offset) == target:
@@ -96,7 +97,7 @@ class Labels:
             kinds = types.index(reader.gather(value + reader.at.ob_type))
             wanted = (kinds >= 0) & is_descriptor[kinds]
             if types.is_class[kind]:
-                wanted &= self._in_code.has(key)
+                wanted &= self._in_code().has(key)
             offsets = reader.gather(
                 reader.gather(value[wanted] + growth + _DESCRIPTOR_MEMBER) + _MEMBER_OFFSET
             ).tolist()

@@ -15,7 +15,7 @@ from dumpscope.runtimes.cpython.detect import Build
 from dumpscope.runtimes.cpython.layout import LARGEST_POOL_BLOCK
 from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.support.log import log
-from dumpscope.support.ranges import Array, Ranges, positions, sorted_set
+from dumpscope.support.ranges import Array, Ranges, positions
 
 # struct arena_object
 _ARENA_RECORD, _UNCARVED, _TOTAL_POOLS, _NEXT_ARENA = 48, 8, 20, 32
@@ -90,7 +90,7 @@ def _describes_arena(reader: Reader, records: Array) -> Array:
 
 def _arena_table(reader: Reader, build: Build) -> int | None:
     """Two variables point to arena records: to the table, and to the arena in use, which is never before it."""
-    candidates = sorted_set(build.words)
+    candidates, _ = build.pointers
     candidates = candidates[_describes_arena(reader, candidates)]
     first_pool = _first_pool(reader, reader.gather(candidates))
     candidates = candidates[reader.gather(first_pool + _ARENA_INDEX, np.uint32) == 0]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -41,9 +42,10 @@ class Reasons:
     def _objects(self, rows: Array) -> Objects:
         return objects_in(self.heap.blocks, rows)
 
-    def _named(self, *names: str) -> Array:
+    @cached_property
+    def _is_dataframe(self) -> Array:
         """A name that several classes have is followed by its module."""
-        return np.array([name.partition(" ")[0] in names for name in self.types.names], bool)
+        return np.array([name.partition(" ")[0] == "DataFrame" for name in self.types.names], bool)
 
     def _on_the_way(self, kept: Kept, wanted: Array) -> Array:
         """Objects of these types that most of the holder's bytes pass through."""
@@ -91,9 +93,10 @@ class Reasons:
                 yield Reason(kind, self.reader.word(cache + self.reader.at.dict_used))
 
     def _figures(self, kept: Kept) -> Iterator[Reason]:
+        if not any(name.startswith("Gcf") for name in kept.steps):
+            return
         is_manager = np.array([name.startswith("FigureManager") for name in self.types.names], bool)
-        count = kept.counts[is_manager].sum()
-        if count >= MANY and any(name.startswith("Gcf") for name in kept.steps):
+        if (count := kept.counts[is_manager].sum()) >= MANY:
             yield Reason(ReasonKind.FIGURES, int(count))
 
     def _queue(self, kept: Kept) -> Iterator[Reason]:
@@ -131,7 +134,7 @@ class Reasons:
             yield Reason(ReasonKind.VIEWS, count, visible)
 
     def _dataframes(self, kept: Kept) -> Iterator[Reason]:
-        frames = kept.of_types(self._named("DataFrame"))
+        frames = kept.of_types(self._is_dataframe)
         if len(frames) and 2 * int(kept.retained(frames).sum()) >= kept.bytes:
             largest = frames[[kept.retained(frames).argmax()]]
             if shape := describe_dataframe(self.reader, self.types, self._objects(largest)):
