@@ -11,6 +11,7 @@ from dumpscope.allocators import ALLOCATORS
 from dumpscope.heap.allocator import AllocatorResult
 from dumpscope.heap.blocks import AllHeaps, Freed
 from dumpscope.heap.dumped import DumpedProcess
+from dumpscope.heap.holders import Holders
 from dumpscope.heap.retention import Retention
 from dumpscope.options import Options
 from dumpscope.passes.address_space import free_address_space
@@ -107,10 +108,7 @@ class OpenProcess:
     def holders(self) -> HoldersResult | None:
         if (retention := self.retention) is None:
             return None
-        # The holders keep only one core busy. They begin in compiled loops and end in Python, and this the other way.
-        with meanwhile(lambda: (self.options.prepare(), self._gpu_code), self._is_large):
-            named = self._run("holders", lambda: retention.holders)
-        if named is None:
+        if (named := self._run("holders", self._name_holders, retention)) is None:
             return None
         claims = [claim for result in self._results_of_heaps(self.cuda) for claim in result.claims if len(claim.ranges)]
         is_divided = any(claim.layer == Layer.TYPE for claim in claims)
@@ -222,6 +220,13 @@ class OpenProcess:
     @property
     def gaps(self) -> list[Gap]:
         return [*input_gaps(self.process), *(gap for result in self._results() for gap in result.gaps)]
+
+    def _name_holders(self, retention: Retention) -> Holders:
+        """That keeps only one core busy. Python runs beside compiled loops, and a compiled scan beside Python."""
+        with meanwhile(self.options.prepare, self._is_large):
+            _ = retention.tree
+        with meanwhile(lambda: self._gpu_code, self._is_large):
+            return retention.holders
 
     def _read_stacks(self, freed: Freed) -> PassResult[Stacks] | None:
         return self._run("stacks", read_stacks, self.process, freed, self.python_threads, self.options)

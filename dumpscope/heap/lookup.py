@@ -37,16 +37,14 @@ class Lookup:
         self._blocks, self._word, self._steps = blocks, word_size, steps
 
     def pointers(self, address: int, words: Array) -> Pointers:
-        """Their targets are rows of the blocks."""
+        """Their targets are rows of the blocks. They may be views of arrays as long as `words`: copy them to keep."""
         blocks = self._blocks
         if not len(blocks):
             return NO_POINTERS
         if len(words) > FEW_WORDS and compiles(self._steps):
             found = Pointers(*(np.empty(len(words), column.dtype) for column in NO_POINTERS))
             tables = blocks.start, blocks.size, self._directory, self._sieve
-            count = _find.run(self._steps, words, *tables, self._word, found)
-            places, target, strength = found.where(slice(count))
-            return Pointers(address + places * words.itemsize, target.copy(), strength.copy())
+            return found.where(slice(_find.run(self._steps, address, words, *tables, self._word, found)))
         places = np.flatnonzero((words >= blocks.start[0]) & (words < blocks.start[-1] + blocks.size[-1]))
         rows = blocks.index(words[places].astype(np.int64, copy=False))
         places, rows = places[rows >= 0], rows[rows >= 0]
@@ -74,7 +72,14 @@ class Lookup:
 
 @tight_loop
 def _find(
-    words: Array, start: Array, size: Array, directory: Directory, sieve: Array, word: int, found: Pointers
+    address: int,
+    words: Array,
+    start: Array,
+    size: Array,
+    directory: Directory,
+    sieve: Array,
+    word: int,
+    found: Pointers,
 ) -> int:
     places, targets, strength = found
     lowest, candidates = start[0], 0
@@ -101,7 +106,7 @@ def _find(
                 ahead = likely_row(directory, words[places[min(candidate + AHEAD, candidates - 1)]])
                 prefetch(start, ahead)
                 prefetch(size, ahead)
-        places[count], targets[count] = place, row
+        places[count], targets[count] = address + place * word, row
         strength[count] = _POINTER if value - start[row] <= word else _INTERIOR
         count += 1
     return count

@@ -29,11 +29,7 @@ class Globals(NamedTuple):
 
     def name(self, row: int) -> str | None:
         symbol = self.symbol(row)
-        return variable_name(symbol) if symbol else None
-
-
-def variable_name(symbol: str) -> str:
-    return _brief(demangle(symbol)).lstrip("*&") or demangle(symbol)
+        return (_brief(demangle(symbol)).lstrip("*&") or demangle(symbol)) if symbol else None
 
 
 def class_name(mangled: str) -> str | None:

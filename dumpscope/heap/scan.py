@@ -52,7 +52,7 @@ class Scanner:
         parts = [NO_POINTERS]
         for part in self._by_window(self._pointers, ranges):
             self._spend(len(part.target))
-            parts.append(part)
+            parts.append(Pointers(*map(np.copy, part)))
         return Pointers(*map(np.concatenate, zip(*parts, strict=True)))
 
     def pairs_in(self, ranges: Ranges, convert: Callable[[Pointers], Pairs]) -> PairList:

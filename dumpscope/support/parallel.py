@@ -84,8 +84,9 @@ def meanwhile(work: Callable[[], object], is_large: bool) -> Iterator[None]:
 
 def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:
     """The results for the rows of a long column, a slice at a time."""
-    steps = (slice(first, min(first + ROWS_PER_STEP, length)) for first in range(0, length, ROWS_PER_STEP))
-    return in_parallel(work, steps, lambda rows: rows.stop - rows.start == ROWS_PER_STEP)
+    step = min(max(length // 32, ROWS_PER_STEP), 4 * ROWS_PER_STEP)  # threads that take turns less often wait less
+    steps = (slice(first, min(first + step, length)) for first in range(0, length, step))
+    return in_parallel(work, steps, lambda rows: rows.stop - rows.start >= ROWS_PER_STEP)
 
 
 def in_shares(loop: Callable[[int, int], object], length: int) -> None:

@@ -171,9 +171,9 @@ def _tcache_entries(memory: AddressSpace, layout: Layout, shape: TcacheLayout, b
     """The list heads of those blocks that are tcaches, one row each."""
     bins, first_entry = np.arange(shape.bins), shape.bins * shape.counter_bytes
     # A glance at a few heads rules out most of the program's own blocks of this size.
-    glanced = bins[(bins < 4) | (bins % 16 == 0)]  # a table that is mostly empty is still filled at its start
-    few = memory.gather(blocks[:, None] + first_entry + glanced * layout.word)
-    few_fit = (few == 0) | _has_size(memory, layout, few, sizes[glanced])
+    few = memory.gather(blocks[:, None] + first_entry + bins[::16] * layout.word)
+    counts = memory.gather(blocks[:, None] + bins[::16] * shape.counter_bytes, f"u{shape.counter_bytes}")
+    few_fit = np.where(few == 0, (counts > 0) == shape.counts_free_slots, _has_size(memory, layout, few, sizes[::16]))
     blocks = blocks[(~few_fit).sum(axis=1) <= 1]
     entries = memory.gather(blocks[:, None] + first_entry + bins * layout.word)
     blocks, entries = blocks[entries.any(axis=1)], entries[entries.any(axis=1)]

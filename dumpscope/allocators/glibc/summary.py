@@ -11,6 +11,7 @@ from dumpscope.process.memory import PAGE
 from dumpscope.report.common import SizeClass, Tally, size_classes
 from dumpscope.report.glibc import ArenaReport, GlibcHeap, HeapStrip, Holes, Pinner
 from dumpscope.report.ledger import Label
+from dumpscope.support.counting import count_values
 from dumpscope.support.parallel import in_steps
 from dumpscope.support.ranges import Array, Ranges, hex_address, sorted_set
 
@@ -86,7 +87,7 @@ def _used_sizes(chunks: Chunks) -> list[SizeClass]:
 
     def count(rows: slice) -> tuple[Array, Array]:
         sizes = chunk_sizes(chunks, rows)
-        return np.bincount(np.minimum(sizes, SMALL_SIZE), minlength=SMALL_SIZE + 1), sizes[sizes >= SMALL_SIZE]
+        return count_values(sizes, SMALL_SIZE), sizes[sizes >= SMALL_SIZE]
 
     for counts, others in in_steps(count, len(chunks.allocations)):
         small += counts

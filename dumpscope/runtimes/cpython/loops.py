@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dumpscope.heap.directory import Directory, likely_row, locate
 from dumpscope.process.memory import WordSpace, word_index
 from dumpscope.support.compiled import hot_loop, tight_loop
-from dumpscope.support.prefetch import AHEAD, prefetch
+from dumpscope.support.prefetch import AHEAD, NEXT_PAGE, prefetch
 from dumpscope.support.ranges import Array
 from dumpscope.support.searching import last_near
 
@@ -84,6 +84,7 @@ def identify_blocks(
     for span in range(len(spans.start)):
         start, size, count = spans.start[span], spans.block_size[span], spans.carved[span]
         first_word = word_index(space, start, min(count * size, 1 << 14) >> 3)
+        prefetch(words, first_word + ((spans.start[min(span + AHEAD, len(spans.start) - 1)] - start) >> 3))
         link, free = spans.first_free[span], 0
         for place in range(count):
             is_free[place] = False
@@ -101,6 +102,7 @@ def identify_blocks(
             if is_free[place]:
                 continue
             word, room, header, kind = first_word + ((place * size) >> 3), size if first_word >= 0 else 0, 0, NO_OBJECT
+            prefetch(words, word + NEXT_PAGE)
             while room >= 32 and header < 32 and words[word + 1] >> 8 == _DEBUG_PADDING:
                 word, room, header = word + 2, room - _DEBUG_OVERHEAD, header + _DEBUG_PREFIX
             preheader = 0
@@ -149,6 +151,7 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, direct
                 piece_end = end
             piece_word = word_index(space, begin, 1)
         word = piece_word + ((begin + header - piece_start) >> 3)
+        prefetch(words, word + ((start[min(block + AHEAD, len(start) - 1)] - begin) >> 3) + rules.state_word)
         if rules.is_str[kind] and words[word + rules.state_word] & compact_ascii == compact_ascii:
             continue
         for rule in range(rules.first[kind], rules.first[kind + 1]):
