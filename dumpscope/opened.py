@@ -12,6 +12,7 @@ from dumpscope.heap.allocator import AllocatorResult
 from dumpscope.heap.blocks import AllHeaps, Freed
 from dumpscope.heap.dumped import DumpedProcess
 from dumpscope.heap.holders import Holders
+from dumpscope.heap.native_names import Symbols
 from dumpscope.heap.retention import Retention
 from dumpscope.options import Options
 from dumpscope.passes.address_space import free_address_space
@@ -86,7 +87,8 @@ class OpenProcess:
         running = self._running_python
         with meanwhile(lambda: running.interpreter and running.types, self._is_large):
             heaps = self.heaps
-        return self._run("Python heap", read_cpython, running, heaps)
+        with meanwhile(self._read_names, self._is_large):
+            return self._run("Python heap", read_cpython, running, heaps)
 
     @cached_property
     def dotnet(self) -> DotnetResult | None:
@@ -98,7 +100,7 @@ class OpenProcess:
         # Roots are named after the heaps that they lie in. That needs the GPU driver's mappings, but not its code.
         process, of_driver = copy(self.process), PassResult(None, owners=driver_mappings(self.process.regions))
         process.regions = with_owners(process.regions, self._results_of_heaps(of_driver))
-        return self._run("references", join_heaps, process, self.heaps, runtimes, self.options)
+        return self._run("references", join_heaps, process, self.heaps, runtimes, self._symbols, self.options)
 
     @property
     def retention(self) -> Retention | None:
@@ -220,6 +222,17 @@ class OpenProcess:
     @property
     def gaps(self) -> list[Gap]:
         return [*input_gaps(self.process), *(gap for result in self._results() for gap in result.gaps)]
+
+    @cached_property
+    def _symbols(self) -> Symbols:
+        return Symbols(self.process, self.options.binaries)
+
+    def _read_names(self) -> None:
+        """Those that a Python process's graph will need. That is work for Python, and its census for compiled loops."""
+        if self._running_python.interpreter:
+            _ = self._running_python.type_kinds
+            for module in self.process.modules if self.process.os == "linux" else ():
+                self._symbols.globals_of(module)
 
     def _name_holders(self, retention: Retention) -> Holders:
         """That keeps only one core busy. Python runs beside compiled loops, and a compiled scan beside Python."""

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     from dumpscope.cli.documents import deliver, prepare_to_deliver
     from dumpscope.options import make_options
     from dumpscope.render.words import unread_parts
-    from dumpscope.support.compiled import is_compiling
+    from dumpscope.support.columns import has_files
     from dumpscope.support.parallel import meanwhile
 
     options = make_options(arguments.binaries, arguments.include_contents, arguments.graph_limit)
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     tuning.set_libraries_aside()
     with progress_bar() as progress:
         report = analyze_input(arguments.input, options, smaps=arguments.smaps, progress=progress)
-    with meanwhile(tuning.free_tables, is_compiling()):
+    with meanwhile(tuning.free_tables, has_files()):
         deliver(report, paths, arguments.input)
     unread = unread_parts(report.source.incomplete)
     doubt = unread and f"an analysis that did not finish: {unread} could not be read"

@@ -12,27 +12,25 @@ from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
 from dumpscope.heap.handles import handle_edges, mapped_buffers
-from dumpscope.heap.lookup import Pointers
-from dumpscope.heap.naming import Root, TypeKind
+from dumpscope.heap.naming import Root
 from dumpscope.heap.native_names import Symbols
 from dumpscope.heap.objects import ObjectGraph
 from dumpscope.heap.reach import Starts, find_reach
 from dumpscope.heap.roots import find_roots
 from dumpscope.heap.scan import Scanner, Targets
 from dumpscope.heap.shapes import block_shapes
-from dumpscope.options import Options
+from dumpscope.heap.weighing import Weigher
 from dumpscope.process.dump import Process
 from dumpscope.report.holders import RootKind
 from dumpscope.support.columns import Growing, column
 from dumpscope.support.compiled import tight_loop
 from dumpscope.support.parallel import computed, in_background, in_shares, in_steps, rows_where
-from dumpscope.support.ranges import Array, Ranges, row_at, selected, sorted_set
+from dumpscope.support.ranges import Array, Ranges, row_at, sorted_set
 from dumpscope.support.searching import count_at_most, count_below
 
 UNHELD = "references that nothing holds"
 # In place of a runtime's own, once the graph has them.
 _NO_EDGES = Edges(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.uint8))
-_CLASSES = (TypeKind.CLASS, TypeKind.OWN_CLASS)
 USUAL_ROOTS = 100_000  # room after the blocks' types, so that adding the roots' needs no copy
 TAG_ROOM = 2  # a pointer to an object may carry a flag in its lowest bit
 
@@ -45,13 +43,15 @@ class _Nodes(NamedTuple):
     type: Growing | None  # of the object that each node is or is part of, or -1
 
 
-def build_graph(process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph], options: Options) -> Graph:
+def build_graph(
+    process: Process, heaps: AllHeaps, objects: Sequence[ObjectGraph], symbols: Symbols, limit: int
+) -> Graph:
     extent, native = Ranges.union([heaps.extent, *(each.extent for each in objects)]), [heaps.blocks]
     for each in objects:
         native.append(mapped_buffers(process, each, extent))
         extent = Ranges.union([extent, Ranges(native[-1].start, native[-1].start + native[-1].size)])
-    nodes, symbols = _place(native, objects), Symbols(process, options.binaries)
-    room = options.graph_limit - len(nodes.blocks) - sum(len(each.edges.target) for each in objects)
+    nodes = _place(native, objects)
+    room = limit - len(nodes.blocks) - sum(len(each.edges.target) for each in objects)
     scanner = Scanner(process.memory, _targets(nodes), extent, room)
     state = Ranges.union(each.state for each in objects)
     scanned_roots = partial(find_roots, process, heaps, state, scanner, symbols)
@@ -90,9 +90,9 @@ def _with_objects(
     nodes: _Nodes, scanner: Scanner, within: Ranges, scanned_roots: Callable[[], list[Root]]
 ) -> tuple[list[Root], Edges]:
     """The runtimes' own roots and edges, and those that a scan finds."""
-    assert nodes.native is not None
+    assert nodes.native is not None and nodes.owner is not None and nodes.type is not None
     scanned = in_background(len(nodes.blocks), scanned_roots)
-    found = scanner.pairs_in(within, _Words(nodes).weighed)
+    found = scanner.pairs_in(within, Weigher(nodes.blocks, nodes.runtimes, nodes.owner, nodes.type.values).pairs)
     for runtime in nodes.runtimes:
         for pairs in handle_edges(scanner.memory, nodes.blocks, nodes.native, runtime):
             found.add(pairs)
@@ -193,50 +193,7 @@ def _targets(nodes: _Nodes) -> Targets:
     )
     size = np.r_[nodes.blocks.size[nodes.native], np.full(len(node) - len(nodes.native), TAG_ROOM)]
     order = np.argsort(node, kind="stable")
-    return Targets(Allocations(start[order], size[order]), node[order])
-
-
-class _Words:
-    """A word in an object's own fields is better evidence than one in a block, and a word in its contents is worse."""
-
-    def __init__(self, nodes: _Nodes) -> None:
-        assert nodes.owner is not None and nodes.type is not None
-        self.blocks, self.runtimes, self.owner, self.type = nodes.blocks, nodes.runtimes, nodes.owner, nodes.type.values
-        types = [each.objects.types for each in nodes.runtimes]
-        self.has_pointers = np.concatenate([each.has_pointers for each in types])
-        self.is_extension = np.isin(np.concatenate([each.kind for each in types]), _CLASSES)
-
-    def weighed(self, pointers: Pointers) -> Pairs:
-        source = count_at_most(self.blocks.start, pointers.address) - 1
-        is_inside = (source >= 0) & (pointers.address < self.blocks.start.take(source) + self.blocks.size.take(source))
-        is_written = is_inside & ~self._is_past_its_object(source, pointers.address)
-        source, target, strength = selected((source, pointers.target, pointers.strength), is_written)
-        owner, of_objects = self.owner.take(source), np.flatnonzero(self.type.take(source) >= 0)
-        is_new = owner != target
-        strength[of_objects], is_known = self._in_objects(*selected((source, target, strength), of_objects))
-        is_new[of_objects[is_known]] = False
-        return Pairs(owner, target, strength).where(is_new)
-
-    def _in_objects(self, source: Array, target: Array, strength: Array) -> tuple[Array, Array]:
-        """The strength of each word, and whether it is a reference between objects, of which the runtime has told."""
-        kind = self.type.take(source)
-        in_fields = (self.owner.take(source) == source) & self.has_pointers.take(kind)
-        # An extension's object may point into a buffer that it aligned. The runtime's own do not.
-        inner = np.where(self.is_extension.take(kind), Strength.POINTER, Strength.INTERIOR)
-        of_field = np.where(strength == Strength.POINTER, Strength.FIELD, inner)
-        return np.where(in_fields, of_field, Strength.DATA), in_fields & (self.type.take(target) >= 0)
-
-    def _is_past_its_object(self, node: Array, address: Array) -> Array:
-        """What follows an object in its block is stale."""
-        is_past = np.zeros(len(node), bool)
-        for runtime in self.runtimes:
-            objects, kind = runtime.objects, self.type.take(node) - runtime.first_type
-            if objects.types.size is not None:
-                places = np.flatnonzero((node >= 0) & (kind >= 0) & (kind < len(objects.types.size)))
-                rows = runtime.rows(node[places])
-                size = np.where(objects.type[rows] >= 0, objects.types.size[objects.type[rows]], 0)
-                is_past[places] = (size > 0) & (address[places] >= objects.addresses(rows) + size)
-        return is_past
+    return Targets(Allocations(start, size)[order], node.take(order))
 
 
 def _orphans(nodes: _Nodes, pointers: Pairs, roots: list[Root]) -> Iterator[Root]:

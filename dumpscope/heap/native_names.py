@@ -69,8 +69,9 @@ class Symbols:
         self.modules = process.module_ranges
         image = cache(lambda module: module and Image(module, process, binaries))
         self._image_of_page: Callable[[int], Image | None] = cache(lambda page: image(process.module_at(page * PAGE)))
+        self.globals_of = cache(self._read_globals)
 
-    def globals_of(self, module: Module) -> Globals | None:
+    def _read_globals(self, module: Module) -> Globals | None:
         """From whichever file of this build has the most symbols."""
         if pdb := self.binaries.pdb(module):
             start, size = np.array([each[:2] for each in pdb.variables], np.int64).reshape(-1, 2).T

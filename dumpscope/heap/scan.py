@@ -46,7 +46,7 @@ class Scanner:
 
     def among(self, words: Array, address: int = 0) -> Pointers:
         found = self._lookup.pointers(address, words)
-        return found if self._node is None else found._replace(target=self._node[found.target])
+        return found if self._node is None else found._replace(target=self._node.take(found.target))
 
     def pointers_in(self, ranges: Ranges) -> Pointers:
         parts = [NO_POINTERS]

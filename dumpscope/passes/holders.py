@@ -8,6 +8,7 @@ from dumpscope.heap.blocks import AllHeaps
 from dumpscope.heap.dumped import DumpedProcess, lone_graph
 from dumpscope.heap.joining import build_graph
 from dumpscope.heap.keepers import keeper_claims
+from dumpscope.heap.native_names import Symbols
 from dumpscope.heap.objects import ObjectGraph, OverLimit
 from dumpscope.heap.retention import Lost, Retention
 from dumpscope.options import Options
@@ -22,7 +23,7 @@ class HoldersResult(PassResult[list[Holder] | None]):
 
 
 def join_heaps(
-    process: Process, heaps: AllHeaps, runtimes: Sequence[Callable[[], ObjectGraph]], options: Options
+    process: Process, heaps: AllHeaps, runtimes: Sequence[Callable[[], ObjectGraph]], symbols: Symbols, options: Options
 ) -> PassResult[Retention | None] | None:
     if not (runtimes or heaps.heaps or isinstance(process, DumpedProcess)):
         return None
@@ -30,7 +31,7 @@ def join_heaps(
         if isinstance(process, DumpedProcess):
             graph = lone_graph(process, options.graph_limit)
         else:
-            graph = build_graph(process, heaps, [build() for build in runtimes], options)
+            graph = build_graph(process, heaps, [build() for build in runtimes], symbols, options.graph_limit)
     except OverLimit:
         warning = (
             f"Holders and leaks were skipped: the heap has more than {options.graph_limit:,} objects and references. "

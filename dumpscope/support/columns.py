@@ -46,6 +46,10 @@ def _mapped_file(size: int) -> mmap.mmap:
     return mapping
 
 
+def has_files() -> bool:
+    return bool(_mapped)
+
+
 def column_of(parts: Iterable[Array], length: int, dtype: DTypeLike) -> Array:
     """The parts end to end, and zeros after them."""
     whole, end = column(length, dtype), 0

@@ -24,12 +24,10 @@ from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython import loops
 from dumpscope.runtimes.cpython import roots as find
 from dumpscope.runtimes.cpython.census import FULLY_KNOWN, STEPS_PER_BLOCK, blocks_of_types, objects_in, varies_in_size
-from dumpscope.runtimes.cpython.frames import Stack, local_variables
+from dumpscope.runtimes.cpython.frames import local_variables
 from dumpscope.runtimes.cpython.handles import extension_fields, large_integers
 from dumpscope.runtimes.cpython.heap import Heap
-from dumpscope.runtimes.cpython.interpreter import Interpreter
 from dumpscope.runtimes.cpython.labels import Labels
-from dumpscope.runtimes.cpython.origins import Origins
 from dumpscope.runtimes.cpython.previews import previews, slots
 from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.reasons import Reasons
@@ -42,6 +40,7 @@ from dumpscope.runtimes.cpython.references import (
     possible_references,
     references,
 )
+from dumpscope.runtimes.cpython.running import Running
 from dumpscope.runtimes.cpython.slots import Slots, Words
 from dumpscope.runtimes.cpython.types import Objects, Shape, Types
 from dumpscope.support.columns import column
@@ -113,11 +112,11 @@ class _Table:
         return owner
 
 
-def build_graph(
-    heap: Heap, interpreter: Interpreter, stacks: list[Stack], extent: Ranges, state: Ranges
-) -> ObjectGraph:
+def build_graph(heap: Heap, running: Running, extent: Ranges, state: Ranges) -> ObjectGraph:
+    assert running.interpreter
+    interpreter, stacks, origins, kinds = running.interpreter, running.stacks, running.origins, running.type_kinds
     reader, types, blocks, table = heap.reader, heap.types, heap.blocks, _Table(heap)
-    origins, variables = Origins(reader, interpreter.modules), local_variables(reader, stacks)
+    variables = local_variables(reader, stacks)
     modules = list(find.module_roots(interpreter.modules, origins, table.rows))
     roots = [*modules, *find.local_roots(heap, variables, origins, table.rows)]
     exceptions = list(find.exception_roots(heap, stacks, table.rows))
@@ -127,7 +126,6 @@ def build_graph(
     beyond = in_background(table.length, partial(_beyond_variables, table, edges, roots, counts_more))
     # What follows needs no edges, and so is read while another core follows them.
     labels = Labels(heap, np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64))
-    kinds = origins.type_kinds(types)
     large = table.words(large_integers, types.flags & at.IS_INT != 0)
     integers, numbers = map(np.concatenate, zip(Words(*np.zeros((2, 0), np.int64)), *large, strict=True))
     fields = extension_fields(reader, types, blocks, kinds, heap.instances)

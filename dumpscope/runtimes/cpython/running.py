@@ -8,8 +8,10 @@ from dumpscope.runtimes.cpython import layout as at
 from dumpscope.runtimes.cpython.detect import Build, find_build, is_pypy
 from dumpscope.runtimes.cpython.frames import Stack, read_stacks
 from dumpscope.runtimes.cpython.interpreter import Interpreter, find_interpreter
+from dumpscope.runtimes.cpython.origins import Origins
 from dumpscope.runtimes.cpython.reader import Reader
 from dumpscope.runtimes.cpython.types import Types, find_types
+from dumpscope.support.ranges import Array
 
 
 class Running:
@@ -44,6 +46,15 @@ class Running:
     def types(self) -> Types:
         assert self.reader and self.build and self.interpreter
         return find_types(self.process, self._binaries, self.reader, self.build, self.interpreter.modules)
+
+    @cached_property
+    def origins(self) -> Origins:
+        assert self.reader and self.interpreter
+        return Origins(self.reader, self.interpreter.modules)
+
+    @cached_property
+    def type_kinds(self) -> Array:
+        return self.origins.type_kinds(self.types)
 
 
 def _why_unsupported(process: Process, build: Build) -> str | None:

@@ -44,7 +44,7 @@ def walk(running: Running, build: Build, heaps: AllHeaps) -> CPythonResult:
             objects = _add_objects(summary, heap, arenas, heaps, process.footprint)
             summary.collector_enabled = is_enabled(reader, build, interpreter, heap.generations)
             result.type_names = heap.type_names
-            result.graph = partial(build_graph, heap, interpreter, stacks, _extent(heap, arenas, heaps), build.state)
+            result.graph = partial(build_graph, heap, running, _extent(heap, arenas, heaps), build.state)
     if len(arenas.ranges):
         describe_arenas(summary, arenas, reader.layout)
         if not len(arenas.unread):
