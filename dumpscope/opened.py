@@ -23,7 +23,7 @@ from dumpscope.passes.cuda.mappings import driver_mappings
 from dumpscope.passes.group.sharing import Sharing, read_sharing
 from dumpscope.passes.holders import HoldersResult, join_heaps, read_holders
 from dumpscope.passes.runner import PassRunner, with_owners
-from dumpscope.passes.stacks import Stacks, read_stacks, stack_gaps
+from dumpscope.passes.stacks import Stacks, load_unwinder, read_stacks, stack_gaps
 from dumpscope.passes.unwalked import name_unwalked_heaps
 from dumpscope.passes.windows_blocks import name_windows_blocks
 from dumpscope.process.claims import Layer, PassResult
@@ -236,9 +236,17 @@ class OpenProcess:
 
     def _name_holders(self, retention: Retention) -> Holders:
         """That keeps only one core busy. Python runs beside compiled loops, and a compiled scan beside Python."""
-        with meanwhile(self.options.prepare, self._is_large):
+
+        def load() -> None:
+            self.options.prepare()
+            load_unwinder()
+
+        def scan() -> object:
+            return self._gpu_code, self.process.memory.zero_pages, self.python and retention.keepers
+
+        with meanwhile(load, self._is_large):
             _ = retention.tree
-        with meanwhile(lambda: self._gpu_code, self._is_large):
+        with meanwhile(scan, self._is_large):
             return retention.holders
 
     def _read_stacks(self, freed: Freed) -> PassResult[Stacks] | None:

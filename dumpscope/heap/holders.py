@@ -43,7 +43,7 @@ class Holders:
 
     def places(self, nodes: Array) -> Array:
         """Which of the listed holders keeps each node, or -1."""
-        return self._place_of_group[self._group_of[self._tree.number[nodes]]]
+        return self._place_of_group.take(self._group_of.take(self._tree.number.take(nodes)))
 
 
 class _Named(NamedTuple):

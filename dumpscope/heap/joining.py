@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.heap.block_types import BlockTypes, add_shapes, block_types
+from dumpscope.heap.block_types import BlockClasses, BlockTypes, add_shapes, block_classes, block_types
 from dumpscope.heap.blocks import AllHeaps, Allocations, narrowest
 from dumpscope.heap.edges import Edges, Pairs, Strength, by_source
 from dumpscope.heap.graph import Graph, Placed
@@ -25,7 +25,7 @@ from dumpscope.report.holders import RootKind
 from dumpscope.support.columns import Growing, column
 from dumpscope.support.compiled import tight_loop
 from dumpscope.support.parallel import computed, in_background, in_shares, in_steps, rows_where
-from dumpscope.support.ranges import Array, Ranges, row_at, sorted_set
+from dumpscope.support.ranges import Array, Ranges, row_at, selected, sorted_set
 from dumpscope.support.searching import count_at_most, count_below
 
 UNHELD = "references that nothing holds"
@@ -55,15 +55,19 @@ def build_graph(
     scanner = Scanner(process.memory, _targets(nodes), extent, room)
     state = Ranges.union(each.state for each in objects)
     scanned_roots = partial(find_roots, process, heaps, state, scanner, symbols)
-    if objects:
+    if nodes.native is not None:
+        untyped = nodes.blocks[nodes.native]
+        # Naming them is work for Python, which the scan leaves free.
+        classes = in_background(len(nodes.blocks), partial(block_classes, untyped, symbols, len(untyped)))
         roots, edges = _with_objects(nodes, scanner, extent - heaps.unused, scanned_roots)
     else:
         roots = [root for root in scanned_roots() if len(root.targets)]
         edges = scanner.between(nodes.blocks, extent - heaps.unused, _edges_of_groups(roots))
+        untyped, classes = nodes.blocks, partial(block_classes, nodes.blocks, symbols, edges.nodes)
     starts = Starts.of(roots, len(nodes.blocks))
     # Other cores size and name the blocks while this one follows their edges.
-    sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, symbols))
-    shapes = in_background(edges.steps, partial(_shapes, process, heaps, nodes, edges, roots))
+    sizes_and_types = in_background(edges.steps, partial(_sizes_and_types, nodes, heaps, edges.nodes, classes))
+    shapes = in_background(edges.steps, partial(_shapes, process, heaps, untyped, nodes.native, edges, roots))
     reach = find_reach(edges, starts)
     size, native_types = sizes_and_types()
     if (found_shapes := shapes()) is not None:
@@ -187,13 +191,12 @@ def _targets(nodes: _Nodes) -> Targets:
     if nodes.native is None:
         return Targets(nodes.blocks, None)
     held = [(each.node[each.objects.held_natively], each.objects) for each in nodes.runtimes]
-    node = np.concatenate([nodes.native, *(own for own, _ in held)])
-    start = np.concatenate(
-        [nodes.blocks.start[nodes.native], *(each.addresses(each.held_natively) for _, each in held)]
-    )
-    size = np.r_[nodes.blocks.size[nodes.native], np.full(len(node) - len(nodes.native), TAG_ROOM)]
-    order = np.argsort(node, kind="stable")
-    return Targets(Allocations(start, size)[order], node.take(order))
+    node = np.concatenate([own for own, _ in held])
+    start = np.concatenate([each.addresses(each.held_natively) for _, each in held])
+    node, start = selected((node, start), np.argsort(node, kind="stable"))
+    places, native = np.searchsorted(nodes.native, node), nodes.blocks[nodes.native]
+    blocks = Allocations(np.insert(native.start, places, start), np.insert(native.size, places, TAG_ROOM))
+    return Targets(blocks, np.insert(nodes.native, places, node))
 
 
 def _orphans(nodes: _Nodes, pointers: Pairs, roots: list[Root]) -> Iterator[Root]:
@@ -219,20 +222,21 @@ def _edges_of_groups(roots: list[Root]) -> Edges:
     return Edges(np.cumsum([0, *(len(root.targets) for root in groups)]), target, strength.astype(np.uint8))
 
 
-def _shapes(process: Process, heaps: AllHeaps, nodes: _Nodes, edges: Edges, roots: list[Root]) -> Array | None:
+def _shapes(
+    process: Process, heaps: AllHeaps, blocks: Allocations, nodes: Array | None, edges: Edges, roots: list[Root]
+) -> Array | None:
     if not any(module.name.startswith("libstdc++") for module in process.modules):
         return None
     words = np.concatenate([np.zeros(0, np.int64), *(root.words for root in roots if root.words is not None)])
-    blocks = nodes.blocks if nodes.native is None else nodes.blocks[nodes.native]
-    return block_shapes(process.memory, heaps, blocks, edges, nodes.native, words)
+    return block_shapes(process.memory, heaps, blocks, edges, nodes, words)
 
 
-def _sizes_and_types(nodes: _Nodes, heaps: AllHeaps, count: int, symbols: Symbols) -> tuple[Array, BlockTypes]:
+def _sizes_and_types(
+    nodes: _Nodes, heaps: AllHeaps, count: int, classes: Callable[[], BlockClasses]
+) -> tuple[Array, BlockTypes]:
     """The types are those of the native blocks."""
     size = _sizes(nodes, heaps, count)
-    if nodes.native is None:
-        return size, block_types(nodes.blocks, size, symbols)
-    return size, block_types(nodes.blocks[nodes.native], size[nodes.native], symbols)
+    return size, block_types(classes(), size if nodes.native is None else size.take(nodes.native))
 
 
 def _all_types(nodes: _Nodes, native: BlockTypes, count: int) -> tuple[Array, list[str], Array, int]:

@@ -9,6 +9,7 @@ from dumpscope.heap.blocks import AllHeaps, Heap
 from dumpscope.heap.dominators import DominatorTree, dominator_tree
 from dumpscope.heap.graph import Graph
 from dumpscope.heap.holders import Holders, find_holders
+from dumpscope.heap.keepers import Keepers, find_keepers
 from dumpscope.heap.leaks import group_leaks
 from dumpscope.heap.paths import Paths
 from dumpscope.heap.residency import NodeBytes, absent_bytes
@@ -42,6 +43,10 @@ class Retention:
     @cached_property
     def holders(self) -> Holders:
         return find_holders(self.paths, self.tree, self.process, self._absent, self.options)
+
+    @cached_property
+    def keepers(self) -> Keepers:
+        return find_keepers(self.paths, self.heaps)
 
     def lost_in(self, heaps: list[Heap]) -> Lost | None:
         """The blocks of these heaps that no root leads to. None where a missing part of the dump might."""

@@ -57,8 +57,8 @@ def block_shapes(
     count = len(blocks)
     shape, steps_left = np.zeros(count, np.uint8), np.array([WALKS_PER_BLOCK * count], np.int64)
     if count:
-        degree = np.diff(edges.start)
-        has_pointers = (degree[:count] if sources is None else degree[sources]) > 0
+        has_pointers = edges.start[1:] > edges.start[:-1]
+        has_pointers = has_pointers[:count] if sources is None else has_pointers.take(sources)
         bounds = np.unique(np.concatenate([[0], *(np.r_[each.extent.start, each.extent.end] for each in heaps.heaps)]))
         queue, directory = np.empty(count, np.int32), directory_of(blocks.start, edges.steps)
         heap = _Heap(

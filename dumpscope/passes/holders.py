@@ -45,6 +45,6 @@ def read_holders(retention: Retention, allocators: Mapping[str, AllocatorResult]
     """Where other passes divide the blocks in use in the ledger, this one accounts for the rest of them."""
     return HoldersResult(
         retention.holders.listed,
-        [keeper_claims(retention.paths, retention.holders, retention.heaps)] if is_divided else [],
+        [keeper_claims(retention.keepers, retention.holders)] if is_divided else [],
         lost={key: retention.lost_in(result.heaps) for key, result in allocators.items() if result.heaps},
     )

@@ -160,14 +160,15 @@ class AddressSpace:
     def gather(self, addresses: Array, dtype: DTypeLike | None = None) -> Array:
         """One value (by default a word) from each address, as int64. Zero where it is not captured."""
         item = self.word_dtype if dtype is None else np.dtype(dtype).newbyteorder(self.byte_order)
-        if not self or len(self.data) < item.itemsize or not np.size(addresses):
-            return np.zeros(np.shape(addresses), np.int64)
+        addresses = np.asarray(addresses)
+        if not self or len(self.data) < item.itemsize or not addresses.size:
+            return np.zeros(addresses.shape, np.int64)
         at_every_byte: Array = np.ndarray(len(self.data) - item.itemsize + 1, item, self.data, strides=(1,))
-        if np.size(addresses) == 1:  # as when one object is looked at, where numpy's calls would be most of the cost
-            offset, available = self._locate(np.ravel(addresses)[0])
+        if addresses.size == 1:  # as when one object is looked at, where numpy's calls would be most of the cost
+            offset, available = self._locate(addresses.item())
             value = at_every_byte[offset] if available >= item.itemsize else 0
-            return np.full(np.shape(addresses), value).astype(np.int64)
-        if np.size(addresses) > MANY_ADDRESSES and item in _READ_BY_LOOP and is_compiling():
+            return np.array(value).astype(np.int64).reshape(addresses.shape)
+        if addresses.size > MANY_ADDRESSES and item in _READ_BY_LOOP and is_compiling():
             found, pieces = np.empty(addresses.shape, np.int64), (self.captured.start, self.captured.end, self.offset)
             in_order = np.ascontiguousarray(addresses, np.int64).reshape(-1)
             _read_each.run(ALWAYS, at_every_byte, item.itemsize, pieces, in_order, found.reshape(-1))
@@ -226,11 +227,18 @@ class AddressSpace:
     @cached_property
     def zero_pages(self) -> Ranges:
         """Captured pages that hold only zeros, holes included."""
-        found = [self.captured - self.stored]
-        whole_pages = Ranges(-(-self.stored.start // PAGE) * PAGE, self.stored.end // PAGE * PAGE)
+        return Ranges.union([self.captured - self.stored, *self._stored_zero_pages()])
+
+    @property
+    def stores_a_zero_page(self) -> bool:
+        """Where there is one, a library's variables mostly have one too, so the small pieces are tried first."""
+        is_small = self.stored.end - self.stored.start <= MIB
+        return any(map(len, self._stored_zero_pages(is_small))) or bool(len(self.zero_pages & self.stored))
+
+    def _stored_zero_pages(self, rows: Array | slice = slice(None)) -> Iterator[Ranges]:
+        whole_pages = Ranges(-(-self.stored.start // PAGE) * PAGE, self.stored.end // PAGE * PAGE)[rows]
         windows = self.windows(whole_pages[whole_pages.end > whole_pages.start])
-        found += in_parallel(lambda window: _zero_pages(*window), windows, lambda window: len(window[1]) > MIB)
-        return Ranges.union(found)
+        return in_parallel(lambda window: _zero_pages(*window), windows, lambda window: len(window[1]) > MIB)
 
     def _addresses_of(self, file_extents: Ranges) -> Ranges:
         by_offset = np.argsort(self.offset, kind="stable")

@@ -139,7 +139,7 @@ def _touched_pages(file: InputFile, memory: AddressSpace, notes: CoreNotes) -> R
     """The kernel's holes are pages never used. A copy's holes are any zeros, so it stores no page of zeros."""
     if notes.writer != "kernel" or file.is_copy or memory.stored.total == memory.captured.total:
         return None
-    return memory.stored if len(memory.zero_pages & memory.stored) else None
+    return memory.stored if memory.stores_a_zero_page else None
 
 
 def _add_modules(process: Process, notes: CoreNotes) -> None:

@@ -1,5 +1,6 @@
 """Every thread's native and Python stack, and the cause of a crash."""
 
+import importlib
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -31,6 +32,10 @@ class Stacks(NamedTuple):
             for (frame, caller), (start, end) in zip(pairwise(real), extents, strict=False):
                 if caller.trust == Trust.CFI:
                     yield frame, start, end
+
+
+def load_unwinder() -> None:
+    importlib.import_module("dumpscope.passes.stacks.threads")
 
 
 def read_stacks(process: Process, freed: Freed, python: PythonThreads | None, options: Options) -> PassResult[Stacks]:

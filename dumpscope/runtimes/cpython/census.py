@@ -27,6 +27,7 @@ from dumpscope.support.ranges import Array, positions, selected
 STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or not at all
 _ALLOCATOR_SLACK = 48  # a block may be larger than asked by this much, or by a quarter
 _MOST_SCANNED_BYTES = 1024
+_FEW_ADDRESSES = 64  # numpy is done with so many before a compiled loop has started
 _WITHOUT_STORAGE = ("function", "cell", "method")  # they point only to objects and to code
 FULLY_KNOWN = (Shape.SCALAR, Shape.BYTES, Shape.TUPLE, Shape.LIST, Shape.DICT, Shape.SET, Shape.WEAKREF)
 
@@ -82,7 +83,7 @@ def objects_in(blocks: Blocks, rows: Array) -> Objects:
 
 def object_rows(blocks: Blocks, directory: Directory, addresses: Array) -> Array:
     """The block of the object at each address, or -1."""
-    if compiles(steps := STEPS_PER_BLOCK * len(blocks.start)):
+    if len(addresses) > _FEW_ADDRESSES and compiles(steps := STEPS_PER_BLOCK * len(blocks.start)):
         rows = np.empty(len(addresses), np.int32)
         loops.find_objects.run(steps, blocks, directory, np.ascontiguousarray(addresses), rows)
         return rows
@@ -115,11 +116,12 @@ def _spans(reader: Reader, arenas: Arenas, allocations: Allocations) -> Spans:
 def _type_rules(reader: Reader, types: Types) -> TypeRules:
     length = 8 << len(types).bit_length()
     hashed_address, hashed_row = np.zeros(length, np.int64), np.full(length, -1, np.int32)
-    for row, address in enumerate(types.address.tolist()):
-        slot = loops.type_slot(address, length)
-        while hashed_address[slot]:
+    taken: dict[int, int] = {}
+    for row, slot in enumerate(loops.type_slot(types.address, length).tolist()):
+        while slot in taken:
             slot = (slot + 1) % length
-        hashed_address[slot], hashed_row[slot] = address, row
+        taken[slot] = row
+    hashed_address[list(taken)], hashed_row[list(taken)] = types.address, np.arange(len(types))
     is_str = types.shape == Shape.STR
     # A datetime without a time zone is a word shorter than its type says.
     least = np.where(is_str, reader.layout.ascii_data, np.maximum(types.size - at.WORD, reader.at.body))
@@ -161,12 +163,16 @@ def _storage_rules(reader: Reader, types: Types) -> StorageRules:
     is_known = (types.is_builtin & np.isin(types.shape, FULLY_KNOWN)) | types.built_on(*_WITHOUT_STORAGE)
     scanned = np.where(is_known, 0, types.native_size)
     columns = (types.shape, has_managed_dict(reader, types), np.minimum(scanned, _MOST_SCANNED_BYTES))
-    first, offsets, certain = [0], [], []
-    for shape, is_managed, scanned_bytes in zip(*(each.tolist() for each in columns), strict=True):
-        known = (values_slot if is_managed else ()) + pointers.get(shape, ())
+    distinct: dict[tuple[int, bool, int], int] = {}  # thousands of classes have a few dozen layouts
+    layouts = zip(*(each.tolist() for each in columns), strict=True)
+    layout = np.array([distinct.setdefault(each, len(distinct)) for each in layouts], np.int64)
+    bounds, offsets, certain = [0], [], []
+    for shape, is_managed, scanned_bytes in distinct:
+        known = (values_slot if is_managed else ()) + pointers.get(Shape(shape), ())
         guessed = range(reader.at.body, scanned_bytes, at.WORD)
         offsets += [*known, *guessed]
         certain += [True] * len(known) + [False] * len(guessed)
-        first.append(len(offsets))
+        bounds.append(len(offsets))
     is_str, state = types.shape == Shape.STR, (reader.at.str_state // at.WORD, reader.layout.string_state_shift)
-    return StorageRules(np.array(first), np.array(offsets, np.int64), np.array(certain, bool), is_str, *state)
+    first, end = np.take(bounds, layout), np.take(bounds, layout + 1)
+    return StorageRules(first, end, np.array(offsets, np.int64), np.array(certain, bool), is_str, *state)

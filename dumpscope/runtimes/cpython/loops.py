@@ -36,9 +36,10 @@ class TypeRules(NamedTuple):
 
 
 class StorageRules(NamedTuple):
-    """Type `t` may point to storage from `offset[first[t]:first[t + 1]]`."""
+    """Type `t` may point to storage from `offset[first[t]:end[t]]`."""
 
     first: Array
+    end: Array
     offset: Array
     certain: Array  # otherwise the word may be anything, and counts only if it points at a block's first byte
     is_str: Array
@@ -141,7 +142,7 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, direct
     compact_ascii = _COMPACT_ASCII << rules.state_shift
     for block in range(len(start)):
         kind = kinds[block]
-        if kind < 0 or rules.first[kind] == rules.first[kind + 1]:
+        if kind < 0 or rules.first[kind] == rules.end[kind]:
             continue
         begin, header = start[block], blocks.header[block]
         end = begin + min(blocks.size[block], 1 << 14)
@@ -154,7 +155,7 @@ def assign_storage(space: WordSpace, rules: StorageRules, blocks: Blocks, direct
         prefetch(words, word + ((start[min(block + AHEAD, len(start) - 1)] - begin) >> 3) + rules.state_word)
         if rules.is_str[kind] and words[word + rules.state_word] & compact_ascii == compact_ascii:
             continue
-        for rule in range(rules.first[kind], rules.first[kind + 1]):
+        for rule in range(rules.first[kind], rules.end[kind]):
             offset, certain = rules.offset[rule], rules.certain[rule]
             if begin + header + offset + 8 > end:
                 break

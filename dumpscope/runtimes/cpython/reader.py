@@ -173,11 +173,8 @@ class Reader:
         distinct, inverse = np.unique(addresses, return_inverse=True)
         is_string = self.has_flag(distinct, at.IS_STR)
         state = self.string_states(distinct)
-        data = np.select(
-            [state & _COMPACT == 0, state & _ASCII == 0],
-            [self.gather(distinct + self.layout.compact_data), distinct + self.layout.compact_data],
-            distinct + self.layout.ascii_data,
-        )
+        inline = distinct + np.where(state & _ASCII, self.layout.ascii_data, self.layout.compact_data)
+        data = np.where(state & _COMPACT, inline, self.gather(distinct + self.layout.compact_data))
         width = np.where(is_string, state >> 2 & 7, 0)
         length = np.minimum(self.gather(distinct + self.at.ob_size), limit)
         decoded = list(map(self._decode, data.tolist(), length.tolist(), width.tolist()))

@@ -219,12 +219,13 @@ def _own_shapes(reader: Reader, address: Array, names: list[str], flags: Array, 
     for flag, value in _SHAPE_BY_FLAG.items():
         shape[(flags & flag != 0) & (flags[base] & flag == 0)] = value
     for row, name in enumerate(names):
-        value, sizes = _SHAPE_BY_NAME.get(name, (Shape.OTHER, range(0)))
-        if int(size[row]) - reader.layout.growth in sizes:
-            shape[row] = value
+        if name in _SHAPE_BY_NAME and int(size[row]) - reader.layout.growth in _SHAPE_BY_NAME[name][1]:
+            shape[row] = _SHAPE_BY_NAME[name][0]
     # References and both kinds of proxy share a destructor.
     destructor = reader.gather(address + reader.at.tp_dealloc)
-    is_reference = np.isin(names, ["ReferenceType", "weakref"]) & (flags & at.HEAP_TYPE == 0)
+    is_reference = np.array([name in ("ReferenceType", "weakref") for name in names], bool) & (
+        flags & at.HEAP_TYPE == 0
+    )
     shape[np.isin(destructor, destructor[is_reference])] = Shape.WEAKREF
     return shape
 
