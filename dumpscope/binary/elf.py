@@ -26,6 +26,13 @@ _SEGMENT_FIELDS = {
 }
 
 
+@cache
+def record_dtype(fields: str, byte_order: str) -> np.dtype[Any]:
+    """From the names and widths of unsigned fields."""
+    pairs = (field.split(":") for field in fields.split())
+    return np.dtype([(name, f"{byte_order}u{width}") for name, width in pairs])
+
+
 @dataclass(frozen=True)
 class ElfHeader:
     word_size: int
@@ -34,8 +41,7 @@ class ElfHeader:
 
     @property
     def segment_dtype(self) -> np.dtype[Any]:
-        pairs = (field.split(":") for field in _SEGMENT_FIELDS[self.word_size].split())
-        return np.dtype([(name, f"{self.byte_order}u{width}") for name, width in pairs])
+        return record_dtype(_SEGMENT_FIELDS[self.word_size], self.byte_order)
 
     def segments(self, table: bytes) -> Array:
         """Program headers as one record array: pyelftools takes seconds over the 65,000 that a core can have."""

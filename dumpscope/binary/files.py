@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from dumpscope.binary.elf import parse_header, parse_image
+from dumpscope.binary.elf import ElfHeader, parse_header, parse_image
 from dumpscope.binary.pdb import PDB_MAGIC, Pdb
 from dumpscope.binary.pe import breakpad_id, parse_pe
-from dumpscope.binary.symbols import SHF_EXECINSTR, SHT_NOBITS, read_sections
+from dumpscope.binary.symbols import SHF_EXECINSTR, SHT_NOBITS, SymbolTable, file_symbols, read_sections
 from dumpscope.process.dump import Module
 from dumpscope.process.excerpts import FileExcerpt
 
@@ -27,6 +27,10 @@ class Binary:
     def read(self, offset: int, limit: int) -> bytes:
         return self.data[offset : offset + limit] if 0 <= offset < len(self.data) else b""
 
+    def view(self, offset: int, limit: int) -> bytes | memoryview:
+        """As `read`, with no copy."""
+        return memoryview(self.data)[offset : offset + limit] if 0 <= offset < len(self.data) else b""
+
     @cached_property
     def id(self) -> str | None:
         if elf := parse_image(self.read, mapped=False):
@@ -39,6 +43,9 @@ class Binary:
     @cached_property
     def pdb(self) -> Pdb | None:
         return Pdb(self.read, len(self.data)) if self.read(0, len(PDB_MAGIC)) == PDB_MAGIC else None
+
+    def symbols(self, header: ElfHeader, kinds: tuple[int, ...]) -> SymbolTable | None:
+        return file_symbols(self.read, self.view, header, kinds)
 
     @cached_property
     def is_debug_file(self) -> bool:
@@ -57,6 +64,8 @@ class _Carried(Binary):
 
     def read(self, offset: int, limit: int) -> bytes:
         return self.excerpt.read(offset, limit)
+
+    view = read
 
 
 def open_binary(path: Path) -> Binary | None:

@@ -1,11 +1,12 @@
 """ELF sections and symbol tables, as record arrays: a large library has half a million symbols."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dumpscope.binary.elf import PT_DYNAMIC, ElfHeader, ElfImage, Reader
+from dumpscope.binary.elf import PT_DYNAMIC, ElfHeader, ElfImage, Reader, record_dtype
 from dumpscope.support.ranges import Array
 
 SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 2, 8, 11
@@ -67,13 +68,15 @@ def named_sections(read: Reader, header: ElfHeader) -> dict[bytes, Any]:
     return {read(names + int(section["name"]), 32).partition(b"\0")[0]: section for section in sections}
 
 
-def file_symbols(read: Reader, header: ElfHeader, kinds: tuple[int, ...]) -> SymbolTable | None:
+def file_symbols(
+    read: Reader, view: Callable[[int, int], bytes | memoryview], header: ElfHeader, kinds: tuple[int, ...]
+) -> SymbolTable | None:
     """A file's full table, or else its dynamic one."""
     sections = read_sections(read, header)
     for section_type in (SHT_SYMTAB, SHT_DYNSYM):
         for table in sections[(sections["type"] == section_type) & (sections["link"] < len(sections))]:
             strings = sections[table["link"]]
-            data = read(int(table["offset"]), min(int(table["size"]), MAX_TABLE_BYTES))
+            data = view(int(table["offset"]), min(int(table["size"]), MAX_TABLE_BYTES))
             return _table(data, header, kinds, _window(read, int(strings["offset"]), int(strings["size"])))
     return None
 
@@ -102,13 +105,12 @@ def _window(read: Reader, start: int, size: int) -> Reader:
     return lambda offset, limit: read(start + offset, min(limit, size - offset)) if offset < size else b""
 
 
-def _records(data: bytes, header: ElfHeader, layouts: dict[int, str]) -> Array:
-    pairs = (field.split(":") for field in layouts[header.word_size].split())
-    record = np.dtype([(name, f"{header.byte_order}u{width}") for name, width in pairs])
+def _records(data: bytes | memoryview, header: ElfHeader, layouts: dict[int, str]) -> Array:
+    record = record_dtype(layouts[header.word_size], header.byte_order)
     return np.frombuffer(data, record, len(data) // record.itemsize)
 
 
-def _table(data: bytes, header: ElfHeader, kinds: tuple[int, ...], strings: Reader) -> SymbolTable:
+def _table(data: bytes | memoryview, header: ElfHeader, kinds: tuple[int, ...], strings: Reader) -> SymbolTable:
     symbols = _records(data, header, _SYMBOL)
     rows = np.flatnonzero(np.isin(np.arange(256) & 15, kinds).take(symbols["info"]))
     rows = rows[(symbols["size"][rows] > 0) & (symbols["section"][rows] != 0)]

@@ -1,7 +1,6 @@
 """Names for native things: globals from symbol tables, C++ classes from their vtables."""
 
 import re
-import string
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from dumpscope.binary.elf import parse_image
 from dumpscope.binary.files import Binaries
 from dumpscope.binary.image import Image
-from dumpscope.binary.symbols import OBJECTS, file_symbols
+from dumpscope.binary.symbols import OBJECTS
 from dumpscope.heap.msvc_classes import msvc_class
 from dumpscope.process.dump import Module, Process
 from dumpscope.process.memory import PAGE
@@ -19,8 +18,7 @@ from dumpscope.support.demangle import MAX_MANGLED_LENGTH, demangle, short_name
 from dumpscope.support.ranges import Array, Ranges
 
 _NAME_PART = re.compile(r"S[tabsiod]|B?([1-9]\d{0,3})")
-_TYPE_NAME_START = re.compile(rb"\*?[NSZ1-9].")
-_IN_NAMES = f"{string.ascii_letters}{string.digits}_$.".encode()
+_TYPE_NAME = re.compile(rb"\*?[NSZ1-9][\w$.]+")
 
 
 class Globals(NamedTuple):
@@ -38,11 +36,6 @@ def class_name(mangled: str) -> str | None:
         template = _type_name(opening[:-1] + "E" * mangled.startswith("N"))
         return template and f"{template}<…>"
     return _type_name(mangled)
-
-
-def _is_type_name(text: bytes) -> bool:
-    """A template's can be a thousand letters long, which is slow to match."""
-    return bool(_TYPE_NAME_START.match(text)) and not text.removeprefix(b"*").translate(None, _IN_NAMES)
 
 
 def _template_opening(mangled: str) -> str | None:
@@ -79,7 +72,7 @@ class Symbols:
         found = []
         for binary in (self.binaries.file_or_excerpt(module), *self.binaries.debug_files(module)):
             image = parse_image(binary.read, mapped=False) if binary else None
-            if binary and image and (table := file_symbols(binary.read, image.header, OBJECTS)):
+            if binary and image and (table := binary.symbols(image.header, OBJECTS)):
                 start = table.start + (module.base - image.link_base)
                 found.append(Globals(Ranges(start, start + table.size), table.name))
         return max(found, key=lambda each: len(each.ranges), default=None)
@@ -95,16 +88,23 @@ class Symbols:
         word = self.memory.word_size
         info = self._words((vtables - word) * (self._words(vtables - 2 * word) == 0))
         has_info = self.modules.index(self._words(info)) >= 0
-        opening, template = None, None  # of the latest: a template's classes mostly lie together
+        opening, name = b"", None  # of the latest, if it is a template: its classes mostly lie together
         for address in np.maximum(self._words((info + word) * has_info), 0).tolist():
-            text, terminator, _ = (self._read(address, MAX_MANGLED_LENGTH) if address else b"").partition(b"\0")
-            if not (terminator and _is_type_name(text)):
+            if not address:
                 yield None
                 continue
-            mangled = text.decode().lstrip("*")
-            if not (opening and mangled.startswith(opening)):
-                opening, template = _template_opening(mangled), class_name(mangled)
-            yield template
+            if not (opening and self._read(address, len(opening)) == opening):
+                opening, name = self._class_at(address)
+            yield name
+
+    def _class_at(self, address: int) -> tuple[bytes, str | None]:
+        """The bytes that every class of its template begins with, or none; and its name."""
+        text, terminator, _ = self._read(address, MAX_MANGLED_LENGTH).partition(b"\0")
+        if not (terminator and _TYPE_NAME.fullmatch(text)):
+            return b"", None
+        mangled = text.decode().lstrip("*")
+        opening = _template_opening(mangled)
+        return text[: len(text) - len(mangled) + len(opening)] if opening else b"", class_name(mangled)
 
     def _words(self, addresses: Array) -> Array:
         """One from each address in a module, or -1."""

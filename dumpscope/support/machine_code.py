@@ -15,16 +15,19 @@ from typing import Any, get_args
 import numpy as np
 
 _RETURNED, _RETURNED_NONE = 0, -2  # any other status is an exception
+# From numpy's ndarraytypes.h. `array.ctypes.data` gives the same address, but would be most of a call's cost.
+_DATA_FIELD, _CONTIGUOUS_ALIGNED_WRITEABLE = object.__basicsize__, 0x501
+_word_at = ctypes.c_ssize_t.from_address
 
 
 def flattened(value: Any, words: list[int]) -> Hashable:
     """Adds the words that pass a value, and gives all that numba's choice of its type depends on."""
     if isinstance(value, np.ndarray):
-        flags, (length,), (stride,) = value.flags, value.shape, value.strides
-        words += 0, 0, length, value.itemsize, value.ctypes.data, length, stride
-        return value.dtype.str, flags.c_contiguous, flags.aligned, flags.writeable
+        (length,), (stride,), data = value.shape, value.strides, _word_at(id(value) + _DATA_FIELD).value
+        words += 0, 0, length, value.itemsize, data, length, stride
+        return value.dtype, value.flags.num & _CONTIGUOUS_ALIGNED_WRITEABLE
     if isinstance(value, tuple):
-        return getattr(value, "_fields", ()), *(flattened(part, words) for part in value)
+        return getattr(value, "_fields", ()), *[flattened(part, words) for part in value]
     words.append(int(value) if isinstance(value, np.bool_) else operator.index(value))
     return "integer"
 

@@ -10,7 +10,7 @@ from dumpscope.binary.dwarf.units import UnreadableDwarf
 from dumpscope.binary.elf import parse_header
 from dumpscope.binary.files import SYSTEM_DEBUG_FILES, Binaries, Binary
 from dumpscope.binary.image import Image
-from dumpscope.binary.symbols import FUNCTIONS, SymbolTable, dynamic_symbols, file_symbols
+from dumpscope.binary.symbols import FUNCTIONS, SymbolTable, dynamic_symbols
 from dumpscope.passes.stacks.breakpad import find_symbol_file
 from dumpscope.passes.stacks.images import Images
 from dumpscope.passes.stacks.pe_symbols import PdbSymbols, PeSymbols
@@ -82,9 +82,7 @@ class Names:
         if image.pe:
             return [*sources, (PeSymbols(image), image.base)]
         tables: list[SymbolTable | None] = [
-            file_symbols(file.read, header, FUNCTIONS)
-            for file in self._files(image)
-            if (header := parse_header(file.read(0, 64)))
+            file.symbols(header, FUNCTIONS) for file in self._files(image) if (header := parse_header(file.read(0, 64)))
         ]
         if image.elf and not any(tables):
             tables.append(dynamic_symbols(image.read, image.elf, image.base, FUNCTIONS))
