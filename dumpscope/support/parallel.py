@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import pairwise
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,7 +41,8 @@ def in_parallel(
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            pending.append(pool.submit(work, item) if is_large(item) and may_start() else work(item))
+            is_handed_on = is_large(item) and not _is_side_job() and may_start()
+            pending.append(pool.submit(work, item) if is_handed_on else work(item))
             if len(pending) > 4 * threads:
                 yield _finished(pending.popleft())
         yield from (_finished(item) for item in pending)
@@ -49,17 +50,44 @@ def in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result]:
-    """Starts the work on a thread, and gives a function that waits for its result. Call that before the pass ends.
+class _SideJob(threading.Thread, Generic[Result]):
+    """Work beside the caller's own. It leaves the caller a core: only once it is waited for does it take them all."""
 
-    Interpreted hot loops would gain nothing there, and Ctrl-C could not stop them. So small work waits to be asked for.
+    def __init__(self, work: Callable[[], Result]) -> None:
+        super().__init__(daemon=True)
+        self._work, self._outcome, self.is_awaited = work, Future[Result](), False
+
+    def try_to_start(self) -> bool:
+        with suppress(RuntimeError):  # a limit on threads
+            if has_room(ROOM_FOR_THREADS):
+                self.start()
+        return self.ident is not None
+
+    def run(self) -> None:
+        try:
+            self._outcome.set_result(self._work())
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        finally:
+            del self._work  # and all that it refers to
+
+    def result(self) -> Result:
+        self.is_awaited = True
+        return self._outcome.result()
+
+
+def _is_side_job() -> bool:
+    thread = threading.current_thread()
+    return isinstance(thread, _SideJob) and not thread.is_awaited
+
+
+def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts the work on a thread, and gives a function that waits for its result.
+
+    Interpreted hot loops would gain nothing there. So small work waits to be asked for.
     """
-    if not (compiles(steps) and has_room(ROOM_FOR_THREADS)):
-        return cache(work)
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(work)
-    pool.shutdown(wait=False)
-    return future.result
+    job = _SideJob(work)
+    return job.result if compiles(steps) and job.try_to_start() else cache(work)
 
 
 @contextmanager
@@ -68,18 +96,12 @@ def meanwhile(work: Callable[[], object], is_large: bool) -> Iterator[None]:
 
     Small work is left for then: two threads that only run Python slow each other down.
     """
-
-    def quietly() -> None:
-        with suppress(Exception):
-            work()
-
-    thread = threading.Thread(target=quietly, daemon=True)
-    with suppress(RuntimeError):  # a limit on threads
-        if is_large and has_room(ROOM_FOR_THREADS):
-            thread.start()
+    job = _SideJob(work)
+    has_started = is_large and job.try_to_start()
     yield
-    if thread.is_alive():
-        thread.join()
+    if has_started:
+        with suppress(Exception):
+            job.result()
 
 
 def in_steps(work: Callable[[slice], Result], length: int) -> Iterator[Result]:
