@@ -57,7 +57,7 @@ class Scanner:
 
     def pairs_in(self, ranges: Ranges, convert: Callable[[Pointers], Pairs]) -> PairList:
         """`convert` gets the pointers a window at a time."""
-        found = PairList(self._steps)
+        found = PairList(USUAL_REFERENCES * self._steps)
         for pairs in self._by_window(lambda *window: convert(self._pointers(*window)), ranges):
             self._spend(len(pairs.target))
             found.add(pairs)

@@ -176,6 +176,11 @@ class AddressSpace:
         offsets = self.offsets(addresses, item.itemsize)
         return np.where(offsets >= 0, at_every_byte[offsets].astype(np.int64, copy=False), 0)
 
+    def gather_scattered(self, addresses: Array) -> Array:
+        """As `gather`, on every core. It is for words so far apart that the system must map a page for each."""
+        parts = np.array_split(addresses, len(addresses) // MANY_ADDRESSES + 1)
+        return np.concatenate(list(in_parallel(self.gather, parts, lambda _: len(parts) > 1)))
+
     def offsets(self, addresses: Array, size: int = 1) -> Array:
         """Where `size` bytes at each address are in `data`, or -1."""
         addresses = np.asarray(addresses, np.int64)

@@ -71,7 +71,7 @@ def find_arenas(memory: AddressSpace, within: Ranges) -> list[Arena]:
     """By its count of slices, and the pointers to its bitmaps, which follow it."""
     address, found = aligned_addresses(within, SLICE), []
     for count_at in (4, 5):  # 3.2 put the arena's index before it
-        slices = memory.gather(address + 8 * count_at)
+        slices = memory.gather_scattered(address + 8 * count_at)
         likely = address[(slices > 0) & (slices <= MAX_ARENA_SLICES) & (slices % BITMAP_CHUNK_BITS == 0)]
         words = memory.gather(likely[:, None] + 8 * np.arange(ARENA_HEADER_WORDS))
         found += _arenas_among(likely, words, count_at)
