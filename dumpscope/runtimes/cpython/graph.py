@@ -84,11 +84,11 @@ class _Table:
 
         return self.each(wanted, by_row)
 
-    def pairs(self, read: ReadSlots, wanted: Array, mask: int = -1) -> Iterator[Pairs]:
+    def pairs(self, read: ReadSlots, wanted: Array, *, may_be_tagged: bool = False) -> Iterator[Pairs]:
         def in_slots(rows: Array, objects: Objects) -> Iterator[Pairs]:
             for some in read(self.reader, self.types, objects):
                 for source, address in self.reader.filled(some.among(rows)):
-                    yield self._to_objects(source, address & mask)
+                    yield self._to_objects(source, address & UNTAGGED if may_be_tagged else address)
 
         return self.each(wanted, in_slots)
 
@@ -124,7 +124,7 @@ def build_graph(heap: Heap, running: Running, extent: Ranges, state: Ranges) -> 
     has_memory_error = any(types.built_on("MemoryError")[blocks.type[root.targets]].any() for root in exceptions)
     edges, counts_more = _edges(table, variables.value, modules)
     beyond = in_background(table.length, partial(_beyond_variables, table, edges, roots, counts_more))
-    # What follows needs no edges, and so is read while another core follows them.
+    # What follows needs no edges, and so is read while they are followed.
     labels = Labels(heap, np.array([frame.code_address for stack in stacks for frame in stack.frames], np.int64))
     large = table.words(large_integers, types.flags & at.IS_INT != 0)
     integers, numbers = map(np.concatenate, zip(Words(*np.zeros((2, 0), np.int64)), *large, strict=True))
@@ -178,7 +178,7 @@ def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edg
         held = table.heap.object_rows(in_variables)
         count_down(held[held >= 0])
     sure = len(found.pairs.source)
-    for pairs in table.pairs(possible_references, has_fields(reader, table.types), UNTAGGED):
+    for pairs in table.pairs(possible_references, has_fields(reader, table.types), may_be_tagged=True):
         found.add(pairs.where(missing.take(pairs.target) != 0))
     possible = found.pairs.where(slice(sure, None))
     for pairs in in_steps(possible.where, len(possible.source)):
