@@ -194,7 +194,7 @@ def _targets(nodes: _Nodes) -> Targets:
     node = np.concatenate([own for own, _ in held])
     start = np.concatenate([each.addresses(each.held_natively) for _, each in held])
     node, start = selected((node, start), np.argsort(node, kind="stable"))
-    places, native = np.searchsorted(nodes.native, node), nodes.blocks[nodes.native]
+    places, native = np.searchsorted(nodes.native, node, "right"), nodes.blocks[nodes.native]
     blocks = Allocations(np.insert(native.start, places, start), np.insert(native.size, places, TAG_ROOM))
     return Targets(blocks, np.insert(nodes.native, places, node))
 

@@ -9,6 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from dumpscope.support import counting
 from dumpscope.support.compiled import ALWAYS, hot_loop, tight_loop
 from tests.support.tools import ROOT, SAMPLES
 
@@ -262,3 +263,22 @@ def test_checked_bounds_catch_a_negative_index_in_a_tight_loop(monkeypatch):
     code += "_permute.run(ALWAYS, *np.array([[1], [-1], [0]]))"
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=False)
     assert "check of its bounds" in result.stderr
+
+
+def test_loops_whose_helpers_share_a_name_each_call_their_own(tmp_path):
+    """They are all loaded into one engine."""
+    pytest.importorskip("numba")
+    source = "from dumpscope.support.compiled import hot_loop\nimport numpy as np\nTABLE = np.arange(9) * {}\n"
+    source += "@hot_loop\ndef at(place):\n    return TABLE[place]\n@hot_loop\ndef loop(place):\n    return at(place)\n"
+    for factor in (2, 3):
+        (tmp_path / f"times_{factor}.py").write_text(source.format(factor))
+    (tmp_path / "loop.py").write_text(
+        "import times_2 as a, times_3 as b\nprint(*(m.loop.run(1 << 62, 4) for m in (a, b)))"
+    )
+    assert [run_loop(tmp_path) for _ in range(2)] == [["8", "12", "True"], ["8", "12", "False"]]
+
+
+@pytest.mark.parametrize("is_compiling", [False, True])
+def test_values_out_of_range_count_as_the_nearest(monkeypatch, is_compiling):
+    monkeypatch.setattr(counting, "is_compiling", lambda: is_compiling)
+    assert counting.count_values(np.array([2, -5, 0, 2, 3, 1 << 40]), 3).tolist() == [2, 0, 2, 2]

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 import dumpscope
 from dumpscope import opened
 from dumpscope.heap import groups, joining
+from dumpscope.render import html
 from dumpscope.runtimes.cpython import reader, running, slots
-from dumpscope.support import columns, parallel, ranges
+from dumpscope.support import columns, compiled, parallel, ranges
 from tests.support.tools import ROOT, run_cli, sample
 
 
@@ -37,6 +38,29 @@ def test_files_and_small_steps_give_the_same_report(workloads, monkeypatch):
     monkeypatch.setattr(reader, "positions_in_steps", partial(ranges.positions_in_steps, step=999))
     monkeypatch.setattr(slots, "WORDS_PER_STEP", 999)
     assert json.loads(dumpscope.analyze(core).to_json()) == expected
+
+
+def test_work_on_other_threads_gives_the_same_report(workloads, monkeypatch):
+    core = workloads.python("shapes_of_holders.py").kernel
+    expected = json.loads(dumpscope.analyze(core).to_json())
+    monkeypatch.setattr(opened, "LARGE_DUMP", 0)
+    monkeypatch.setattr(compiled, "COMPILE_ABOVE_STEPS", 0)
+    assert json.loads(dumpscope.analyze(core).to_json()) == expected
+
+
+@pytest.mark.parametrize("flags", [[], ["--html", "-"], ["--json", "-"]])
+def test_loading_the_output_s_code_early_changes_no_output(flags):
+    def output(large):
+        code = f"from dumpscope import cli, opened; opened.LARGE_DUMP = {large}; cli.main()"
+        command = [sys.executable, "-c", code, "analyze", sample("leak-after.core"), *flags]
+        return subprocess.check_output(command, cwd=ROOT)
+
+    assert output(0) == output(1 << 60) != b""
+
+
+def test_the_usual_templates_exist():
+    html.load_usual_templates()  # an error on the other thread would pass unseen
+    assert "sections/holders.html" in [name for _, name in html._environment().cache]
 
 
 def test_more_groups_or_roots_than_there_was_room_for_give_the_same_report(workloads, monkeypatch):
