@@ -1,5 +1,6 @@
 """An open process. Each part is computed on first use and kept, and no part changes another."""
 
+import heapq
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
@@ -49,6 +50,7 @@ from dumpscope.support.ranges import hex_address
 from dumpscope.support.text import MIB
 
 LARGE_DUMP = 64 * MIB
+MODULES_READ_AHEAD = 8
 
 
 class OpenProcess:
@@ -228,14 +230,19 @@ class OpenProcess:
         return Symbols(self.process, self.options.binaries)
 
     def _read_names(self) -> None:
-        """Those that a Python process's graph will need. That is work for Python, and its census for compiled loops."""
+        """Those that the graph of a Python process will need. Few modules are opened: each takes a file descriptor."""
         if self._running_python.interpreter:
             _ = self._running_python.type_kinds
-            for module in self.process.modules if self.process.os == "linux" else ():
+            modules = self.process.modules if self.process.os == "linux" else []
+            for module in heapq.nlargest(MODULES_READ_AHEAD, modules, lambda module: module.size):
                 self._symbols.globals_of(module)
 
     def _name_holders(self, retention: Retention) -> Holders:
-        """That keeps only one core busy. Python runs beside compiled loops, and a compiled scan beside Python."""
+        """That keeps only one core busy, so later passes get a head start on another.
+
+        Only one thread can run our own Python at a time. The tree is made by compiled loops, so imports go beside it.
+        The holders are named in Python, so scans go beside them.
+        """
 
         def load() -> None:
             self.options.prepare()

@@ -57,7 +57,7 @@ def build_graph(
     scanned_roots = partial(find_roots, process, heaps, state, scanner, symbols)
     if nodes.native is not None:
         untyped = nodes.blocks[nodes.native]
-        # Naming them is work for Python, which the scan leaves free.
+        # Naming them holds the interpreter's lock, which the compiled scan does not need.
         classes = in_background(len(nodes.blocks), partial(block_classes, untyped, symbols, len(untyped)))
         roots, edges = _with_objects(nodes, scanner, extent - heaps.unused, scanned_roots)
     else:

@@ -46,7 +46,7 @@ class Levels:
         beside = [each for each in own if self._is_most(each, holder, MIN_SHARE_NAMED)]
         beside = [each for each in beside if 2 * self._groups.objects[each] > self._groups.objects[group]]
         if beside and self._kind(group) != TypeKind.OWN_CLASS:
-            group = max(beside, key=self._retained.__getitem__)
+            group = max(reversed(beside), key=self._retained.__getitem__)
         below = [each for each in self._largest_first(group)[:1] if self._is_most(each, group, 0.5)]
         through, is_own = self._via(below[0]) if below else None, self._kind(group) == TypeKind.OWN_CLASS
         is_private = self._name(group) == _JAVA_STRING or (through and through.startswith("_") and not is_own)

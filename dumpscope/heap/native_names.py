@@ -100,11 +100,12 @@ class Symbols:
     def _class_at(self, address: int) -> tuple[bytes, str | None]:
         """The bytes that every class of its template begins with, or none; and its name."""
         text, terminator, _ = self._read(address, MAX_MANGLED_LENGTH).partition(b"\0")
-        if not (terminator and _TYPE_NAME.fullmatch(text)):
+        if not _TYPE_NAME.fullmatch(text):
             return b"", None
         mangled = text.decode().lstrip("*")
-        opening = _template_opening(mangled)
-        return text[: len(text) - len(mangled) + len(opening)] if opening else b"", class_name(mangled)
+        if opening := _template_opening(mangled):  # its arguments are not shown, and so need not be whole
+            return text[: len(text) - len(mangled) + len(opening)], class_name(mangled)
+        return b"", class_name(mangled) if terminator else None
 
     def _words(self, addresses: Array) -> Array:
         """One from each address in a module, or -1."""

@@ -43,7 +43,8 @@ class Weigher:
         steps = len(blocks) + len(source)
         _find_sources.run(steps, blocks.start, blocks.size, pointers.address, source)
         for objects, node, _ in self._runtimes:
-            if objects.types.size is not None and objects.header is not None and len(node):
+            if objects.types.size is not None and len(node):
+                assert objects.header is not None
                 rows = node, objects.type, objects.header
                 _drop_stale.run(steps, blocks.start, rows, objects.types.size, pointers.address, source)
         pairs = Pairs(source, pointers.target, pointers.strength)

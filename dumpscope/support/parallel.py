@@ -41,7 +41,7 @@ def in_parallel(
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            is_handed_on = is_large(item) and not _is_side_job() and may_start()
+            is_handed_on = is_large(item) and not _must_leave_a_core() and may_start()
             pending.append(pool.submit(work, item) if is_handed_on else work(item))
             if len(pending) > 4 * threads:
                 yield _finished(pending.popleft())
@@ -76,7 +76,7 @@ class _SideJob(threading.Thread, Generic[Result]):
         return self._outcome.result()
 
 
-def _is_side_job() -> bool:
+def _must_leave_a_core() -> bool:
     thread = threading.current_thread()
     return isinstance(thread, _SideJob) and not thread.is_awaited
 
@@ -84,7 +84,8 @@ def _is_side_job() -> bool:
 def in_background(steps: int, work: Callable[[], Result]) -> Callable[[], Result]:
     """Starts the work on a thread, and gives a function that waits for its result.
 
-    Interpreted hot loops would gain nothing there. So small work waits to be asked for.
+    An error is raised there, and work that nobody waits for runs on unseen. Interpreted hot loops would gain nothing
+    on a thread, so small work waits to be asked for.
     """
     job = _SideJob(work)
     return job.result if compiles(steps) and job.try_to_start() else cache(work)

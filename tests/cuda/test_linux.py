@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from dumpscope.passes.cuda import scan
 from tests.support.reports import analyze, finding, ledger_node, only_process, warning_ids
 from tests.support.tools import need_program
 from tests.support.workloads import WORKLOADS
@@ -67,6 +68,13 @@ def test_compressed_fatbins_in_the_heap_give_their_kernels(workloads, nvidia, tm
     summary = only_process(run.kernel)["cuda"]
     assert summary["dirty_code_bytes"] == pytest.approx(run.truth["copied_bytes"], rel=0.001)
     assert any("nvjpeg::" in each["name"] for each in summary["largest_kernels"])
+
+
+def test_a_large_dump_s_quicker_scan_finds_the_same_code(workloads, nvidia, tmp_path, monkeypatch):
+    nvidia.cuobjdump("-xelf", "all", nvidia.file("13", "libnvjpeg.so*"), cwd=tmp_path)
+    run = run_with(workloads, 40, *sorted(tmp_path.glob("*.sm_80.cubin")))
+    monkeypatch.setattr(scan, "is_compiling", lambda: True)
+    assert only_process(run.kernel)["cuda"]["dirty_code_bytes"] == run.truth["copied_bytes"]
 
 
 def test_planted_magic_numbers_give_nothing(workloads, tmp_path):

@@ -28,7 +28,6 @@ STEPS_PER_BLOCK = 8  # over all the loops, so that they are compiled together or
 _ALLOCATOR_SLACK = 48  # a block may be larger than asked by this much, or by a quarter
 _MOST_SCANNED_BYTES = 1024
 _FEW_ADDRESSES = 64  # numpy is done with so many before a compiled loop has started
-_WITHOUT_STORAGE = ("function", "cell", "method")  # they point only to objects and to code
 FULLY_KNOWN = (Shape.SCALAR, Shape.BYTES, Shape.TUPLE, Shape.LIST, Shape.DICT, Shape.SET, Shape.WEAKREF)
 
 
@@ -160,8 +159,7 @@ def _storage_rules(reader: Reader, types: Types) -> StorageRules:
         Shape.ARRAY: (reader.at.array_data,),
     }
     values_slot = {11: (at.MANAGED_VALUES_SLOT_311,), 12: (reader.layout.managed_dict,)}.get(reader.layout.minor, ())
-    is_known = (types.is_builtin & np.isin(types.shape, FULLY_KNOWN)) | types.built_on(*_WITHOUT_STORAGE)
-    scanned = np.where(is_known, 0, types.native_size)
+    scanned = np.where(types.is_builtin & np.isin(types.shape, FULLY_KNOWN), 0, types.native_size)
     columns = (types.shape, has_managed_dict(reader, types), np.minimum(scanned, _MOST_SCANNED_BYTES))
     distinct: dict[tuple[int, bool, int], int] = {}  # thousands of classes have a few dozen layouts
     layouts = zip(*(each.tolist() for each in columns), strict=True)
