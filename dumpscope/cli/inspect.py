@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dumpscope.questions import Questions
 
 SUMMARY = "Ask a dump about one type, holder or address."
-WORTH_KEEPING = 3  # seconds of analysis
+WORTH_KEEPING = 1.5  # seconds of analysis: several times as long as asking a kept dump takes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

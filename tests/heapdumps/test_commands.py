@@ -31,7 +31,7 @@ def test_diff_names_what_grew(dumps, runtime):
 
 @pytest.mark.parametrize("runtime", ["java", slow("node")])
 def test_inspect_a_type(dumps, runtime):
-    answer = json.loads(run_cli("inspect", dump_of(dumps, runtime), "Session", "--json", check=True).stdout)
+    answer = json.loads(run_cli("inspect", dump_of(dumps, runtime), "Session", "--json", "--close", check=True).stdout)
     assert (answer["instances"]["count"], len(answer["instances"]["keepers"])) == (COUNT, 1)
     assert HOLDERS[runtime][1].split()[0] in answer["instances"]["keepers"][0]["name"]
 

@@ -59,7 +59,7 @@ def test_report_opens_again_and_holds_no_arguments(leak):
     assert analyze(folder / "report.json") == analyze(folder / "report.html") == report
     assert compare(folder / "report.json", folder / "report.json")["findings_appeared"] == []
     assert "shapes.py leak" not in (folder / "report.json").read_text()
-    assert "sessions" in run_cli("inspect", folder / "kept", "sessions", check=True).stdout
+    assert "sessions" in run_cli("inspect", folder / "kept", "sessions", "--close", check=True).stdout
 
 
 def test_page_marks_the_limit_and_the_snapshots(browser, leak):
