@@ -22,7 +22,7 @@ class ObjectTypes:
     names: list[str]
     kind: Array  # a TypeKind
     has_pointers: Array  # whether an instance's words may be native pointers. Those of a string are only data.
-    size: Array | None = None  # of an instance after its header, or 0 where it varies. What follows it is stale.
+    size: Array | None = None  # after its header, of the part of an instance that can have pointers. 0: it varies.
 
 
 class Fields(NamedTuple):

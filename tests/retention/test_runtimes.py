@@ -66,6 +66,13 @@ def test_objects_in_two_containers_are_one_holder_with_a_path(shapes):
     assert holder["path"][1] in ("BY_AGE", "BY_IDENTITY")
 
 
+def test_bytecode_that_looks_like_a_pointer_keeps_nothing(workloads):
+    run = workloads.python("bytecode_lookalike.py")
+    first = only_process(run.kernel)["holders"][0]
+    assert first["name"] == "__main__.HANDLE"
+    assert first["retained_bytes"] == pytest.approx(run.truth["buffer_bytes"], rel=0.001)
+
+
 def test_keys_and_strings_appear_only_when_asked_for(shapes):
     plain = json.dumps(analyze(shapes))
     assert "private-key" not in plain

@@ -134,12 +134,11 @@ def build_graph(heap: Heap, running: Running, extent: Ranges, state: Ranges) -> 
     garbage = _tops_of_garbage(heap, kinds, edges, garbage)
     roots += [find.interpreter_root(heap, interpreter), Root(RootKind.GARBAGE, Strength.ORPHAN, garbage, GARBAGE)]
     is_data = types.is_builtin & np.isin(types.shape, (*FULLY_KNOWN, Shape.STR))
-    fixed_size = types.size * ~varies_in_size(reader, types)
     return ObjectGraph(
         runtime="cpython",
         blocks=Allocations(blocks.start, blocks.size),
         type=blocks.type,
-        types=ObjectTypes(types.names, kinds, ~is_data, fixed_size),
+        types=ObjectTypes(types.names, kinds, ~is_data, _end_of_pointers(reader, types)),
         edges=edges,
         roots=roots,
         step=labels.step,
@@ -156,6 +155,15 @@ def build_graph(heap: Heap, running: Running, extent: Ranges, state: Ranges) -> 
         state=state,
         partial=bool(heap.broken_pools),
     )
+
+
+def _end_of_pointers(reader: Reader, types: Types) -> Array:
+    """By type, or 0 where it varies. Items narrower than a word, such as bytecode, are no pointers.
+
+    The last of them can cover part of an old pointer, which then leads somewhere new. Bytes may hold a C structure.
+    """
+    has_narrow_items = (types.item_size > 1) & (types.item_size < at.WORD)
+    return types.size * (has_narrow_items | ~varies_in_size(reader, types))
 
 
 def _edges(table: _Table, in_variables: Array, modules: list[Root]) -> tuple[Edges, Array]:
