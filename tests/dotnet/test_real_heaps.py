@@ -1,6 +1,7 @@
 """Real dumps against what the runtime said about itself."""
 
 import functools
+import re
 
 import pytest
 
@@ -129,11 +130,23 @@ def test_every_writer_gives_the_same_heap(gc_heap, writer):
     assert other == reference
 
 
-@pytest.mark.parametrize("run", SEGMENT_HEAPS, indirect=True)
-def test_a_collector_s_library_need_not_be_known_as_a_module(run):
-    """So it is in about one of eight dumps that createdump writes of .NET 9."""
-    process = open_process(main_dump(run))
-    process.modules = [module for module in process.modules if "clrgc" not in module.name]
-    data = find_runtime(process).data(process)
-    found = find_by_invariants(process.memory, data, region_ranges(process.regions).start)
-    assert sorted(found.heaps) == sorted(find_by_dac_vars(process.memory, data).heaps)
+@pytest.mark.parametrize("run", [*SEGMENT_HEAPS, *REGION_HEAPS], indirect=True)
+def test_createdump_s_regions_and_libraries_are_those_of_smaps(run):
+    """It writes one header for neighbouring mappings, so that a piece can run out of one file and into another."""
+    process, truth = (open_process(run.folder / name) for name in ("heap.core", "smaps"))
+    regions, mappings = process.regions, region_ranges(truth.regions)
+    pieces = region_ranges(regions)
+    for address in (pieces.start, pieces.end - 1):
+        row = mappings.index(address)
+        assert files_of(regions[row >= 0]) == files_of(truth.regions.iloc[row[row >= 0]])
+    assert libraries_of(process) == libraries_of(truth)
+
+
+def libraries_of(process):
+    """Not the loader, of which .NET 5 saves neither the header nor the permissions."""
+    return {module.name: module.base for module in process.modules if module.name.startswith("lib")}
+
+
+def files_of(regions):
+    """createdump does not list a memfd."""
+    return [path if re.match("/(?!memfd:)", path) else None for path in regions["path"].fillna("")]

@@ -7,7 +7,7 @@ from dumpscope.ingest.capture import ordered
 from dumpscope.ingest.elfcore.notes import CoreNotes
 from dumpscope.process.dump import Module
 from dumpscope.report.regions import numbers, region_table
-from dumpscope.support.ranges import Array, Ranges
+from dumpscope.support.ranges import Array, Ranges, selected
 
 # By p_flags. A core does not say whether a mapping is shared.
 PERMISSIONS = np.array(["---?", "--x?", "-w-?", "-wx?", "r--?", "r-x?", "rw-?", "rwx?"], object)
@@ -21,8 +21,8 @@ def core_regions(loads: Array, notes: CoreNotes, warnings: list[str]) -> pd.Data
     file_start, file_end, file_offset = (np.array([file[field] for file in files], np.uint64) for field in range(3))
     mapped = Ranges(file_start.view(np.int64), file_end.view(np.int64))
 
-    if notes.writer == "createdump":
-        start, size, perms = _join_pieces(start, size, perms, mapped)
+    if notes.writer == "createdump" and len(start):
+        start, size, perms = _join_pieces(*_cut_pieces(start, size, perms, np.union1d(file_start, file_end)), mapped)
     if notes.writer != "kernel":  # gcore and createdump leave out the mappings that they do not save
         absent = mapped - Ranges.of(start.view(np.int64), (start + size).view(np.int64))
         start = np.r_[start, absent.start.view(np.uint64)]
@@ -41,12 +41,18 @@ def core_regions(loads: Array, notes: CoreNotes, warnings: list[str]) -> pd.Data
     return ordered(region_table(columns), warnings)
 
 
-def _join_pieces(start: Array, size: Array, perms: Array, mapped: Ranges) -> tuple[Array, Array, Array]:
-    """createdump writes one mapping as many headers."""
-    if not len(start):
-        return start, size, perms
+def _cut_pieces(start: Array, size: Array, perms: Array, bounds: Array) -> tuple[Array, Array, Array]:
+    """createdump writes neighbouring mappings as one header if their permissions agree. The result is sorted."""
     order = np.argsort(start, kind="stable")
-    start, size, perms = start[order], size[order], perms[order]
+    start, end, perms = start[order], (start + size)[order], perms[order]
+    row = np.searchsorted(start, bounds) - 1
+    row, cuts = selected((row, bounds), (row >= 0) & (bounds < end[row]))
+    start, end = np.insert(start, row + 1, cuts), np.insert(end, row, cuts)
+    return start, end - start, np.insert(perms, row, perms[row])
+
+
+def _join_pieces(start: Array, size: Array, perms: Array, mapped: Ranges) -> tuple[Array, Array, Array]:
+    """It also writes one mapping as many headers."""
     file = mapped.index(start.view(np.int64))
     continues = (start[1:] == (start + size)[:-1]) & (perms[1:] == perms[:-1]) & (file[1:] == file[:-1])
     first = np.flatnonzero(np.r_[True, ~continues])

@@ -7,7 +7,7 @@ from dumpscope.binary.pe import EXPORT_DIRECTORY, parse_pe
 from dumpscope.process.dump import Module, Process
 from dumpscope.report.regions import has_permission, region_ranges
 from dumpscope.support.ranges import Ranges
-from dumpscope.support.text import KIB, MIB, file_name
+from dumpscope.support.text import KIB, MIB
 
 CORE_MODULES = ("libcoreclr.so", "libcoreclr.dylib", "coreclr.dll")
 FRAMEWORK_MODULES = ("clr.dll", "mscorwks.dll")
@@ -34,20 +34,13 @@ class Runtime:
 
     def data(self, process: Process) -> Ranges:
         """Where the variables of the runtime, and of a separately loaded collector, can be."""
-        regions, rows = process.regions, region_ranges(process.regions)
-        read_only = rows[regions["perms"].notna().to_numpy() & ~has_permission(regions, "w")]
-        modules = [self.module, *(module for module in process.modules if _is_collector(module.name))]
-        # createdump can list a library's first page under the file before it. The rest is then known as no module.
-        paths = [path for path in regions["path"].dropna().unique() if _is_collector(file_name(path))]
-        mapped = rows[regions["path"].isin(paths).to_numpy()]
+        regions = process.regions
+        read_only = region_ranges(regions)[regions["perms"].notna().to_numpy() & ~has_permission(regions, "w")]
+        modules = [self.module, *(module for module in process.modules if "clrgc" in module.name.lower())]
         bss = 0 if process.os == "windows" else BSS_SIZE
         spans = Ranges.union(Ranges.span(module.base, module.size + bss) for module in modules)
-        data = (Ranges.union([spans, Ranges(mapped.start, mapped.end + bss)]) - read_only) & process.memory.stored
+        data = (spans - read_only) & process.memory.stored
         return data[(data.end - data.start).cumsum() <= MAX_DATA_SIZE]
-
-
-def _is_collector(name: str) -> bool:
-    return "clrgc" in name.lower()
 
 
 def find_runtime(process: Process) -> Runtime | None:
