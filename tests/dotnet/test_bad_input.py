@@ -45,6 +45,23 @@ def test_a_busy_process_is_counted_exactly(gc_heap, version):
     assert_workload_types(heap, run.truth)
 
 
+@pytest.mark.parametrize("version", [pytest.param("3.1", marks=pytest.mark.slow), "10"])
+def test_a_large_array_that_is_still_being_cleared_is_stepped_over(gc_heap, version):
+    """About one dump in five catches one."""
+    for attempt in range(100):
+        run = gc_heap(version, "workstation", "buffers", nodes=100_000 + attempt)
+        report = analyze(run.folder / "heap.core", binaries=run.folder)
+        (run.folder / "heap.core").unlink()
+        loh, uncounted = dotnet(report)["generations"]["loh"], 0
+        if not dotnet(report)["collecting"]:
+            assert loh["unread_bytes"] == 0
+            if (uncounted := loh["bytes"] - loh["objects"]["bytes"] - loh["free"]["bytes"]) >= 100_000:
+                break
+    assert any(uncounted == pytest.approx(length, abs=48) for length in (100_000, 500_000))
+    assert_workload_types(dotnet(report), run.truth)
+    assert "Workload.Program.nodes" in [holder["name"] for holder in report["processes"][0]["holders"]]
+
+
 def test_types_whose_assembly_is_missing_go_by_address(gc_heap):
     report = analyze(gc_heap("8", dumps="heap kernel").folder / "kernel.core")
     counts = type_counts(dotnet(report))

@@ -19,12 +19,12 @@ from dumpscope.runtimes.dotnet.method_tables import read_references
 from dumpscope.runtimes.dotnet.names import TypeNames
 from dumpscope.runtimes.dotnet.references import find_edges, reference_offsets
 from dumpscope.runtimes.dotnet.statics import static_references
+from dumpscope.runtimes.dotnet.threads import thread_words
 from dumpscope.runtimes.dotnet.type_system import ELEMENT_VALUE_TYPE, FIELD_STATIC
 from dumpscope.runtimes.dotnet.walk import Walk
 from dumpscope.support.ranges import Array, Ranges, signed, sorted_set
-from dumpscope.support.text import MIB, clean_name
+from dumpscope.support.text import clean_name
 
-MAX_STACK_SIZE = 16 * MIB
 MAX_TEXT_LENGTH = 1000
 MAX_ANCESTORS = 64
 # Where the thread pointer has the list of each module's thread-local storage.
@@ -100,19 +100,10 @@ def _roots(process: Process, walk: Walk, handles: Handles, names: TypeNames) -> 
         yield Root(RootKind.HANDLE, Strength.EXACT, walk.find(handles.targets(*wanted)), name)
     regions = region_ranges(process.regions)
     for thread in process.threads:
-        found = np.unique(walk.find(_thread_words(process, regions, thread), interior=True))
+        found = np.unique(walk.find(thread_words(process, regions, thread), interior=True))
         yield Root(RootKind.THREAD, Strength.STACK, found, f"thread {thread.id}")
         statics = _thread_statics(process, walk, thread)
         yield Root(RootKind.THREAD, Strength.STACK, statics, f"thread statics of thread {thread.id}")
-
-
-def _thread_words(process: Process, regions: Ranges, thread: Thread) -> Array:
-    words = [np.array([signed(value) for value in thread.registers.values()], np.int64)]
-    if thread.sp and (row := regions.row_of(thread.sp)) is not None:
-        start = signed(thread.sp) & -process.memory.word_size
-        live = Ranges.span(start, min(int(regions.end[row]) - start, MAX_STACK_SIZE)) & process.memory.stored
-        words += [process.memory.words(low, high - low).astype(np.int64) for low, high in live]
-    return np.concatenate(words)
 
 
 def _thread_statics(process: Process, walk: Walk, thread: Thread) -> Array:

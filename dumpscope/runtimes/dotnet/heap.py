@@ -22,6 +22,7 @@ from dumpscope.runtimes.dotnet.pins import find_pins
 from dumpscope.runtimes.dotnet.runtime import Runtime
 from dumpscope.runtimes.dotnet.segments import FLAG_FROZEN, FROZEN, GEN0, Collector, HeapMap, map_heap
 from dumpscope.runtimes.dotnet.summary import Census
+from dumpscope.runtimes.dotnet.threads import ranges_on_stacks
 from dumpscope.runtimes.dotnet.type_system import TypeSystem
 from dumpscope.runtimes.dotnet.walk import Walk, walk_heap
 from dumpscope.support.log import log
@@ -39,9 +40,10 @@ def read_heap(process: Process, runtime: Runtime, options: Options) -> DotnetRes
     if collector is None:
         return _no_heap(process, runtime) if runtime.certain else None
     layout = map_heap(memory, collector)
-    walk = walk_heap(memory, layout.spans).without_markers(layout.generation_starts, 3 * memory.word_size)
     starts, ends, generations = np.array(layout.spans, np.int64).reshape(-1, 3).T.copy()
     spans = Ranges(starts, ends)
+    on_stacks = partial(ranges_on_stacks, process, region_ranges(process.regions), spans)
+    walk = walk_heap(memory, layout.spans, on_stacks).without_markers(layout.generation_starts, 3 * memory.word_size)
     handles = read_handles(memory, outside=spans)
     string = next((table for table in walk.tables if table.is_string), None)
     names = TypeNames(string and TypeSystem(process, options.binaries, string, walk.tables))

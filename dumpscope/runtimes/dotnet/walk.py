@@ -8,7 +8,9 @@ It follows `size` in src/coreclr/gc/gc.cpp. Free space is an array of a type of 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,8 @@ from dumpscope.support.text import KIB
 MAX_TYPES = 1 << 18
 HASH_MASK = 2 * MAX_TYPES - 1
 FIRST_CAPACITY = 1 << 24  # rows; pages that are never written cost nothing
+
+RangesOnStacks = Callable[[], dict[int, list[int]]]
 
 
 class _Types(NamedTuple):
@@ -106,9 +110,10 @@ def _follow(words: Array, base: int, end: int, shift: int, rounding: int, types:
     return at
 
 
-def walk_heap(memory: AddressSpace, spans: list[Span]) -> Walk:
+def walk_heap(memory: AddressSpace, spans: list[Span], on_stacks: RangesOnStacks = dict) -> Walk:
     """`spans` are in address order."""
-    walker = _Walker(memory, (Ranges.of([s.start for s in spans], [s.end for s in spans]) & memory.captured).total)
+    captured = Ranges.of([s.start for s in spans], [s.end for s in spans]) & memory.captured
+    walker = _Walker(memory, captured.total, cache(on_stacks))
     stops = np.array([walker.walk(span) for span in spans], np.int64)
     ends = np.array([span.end for span in spans], np.int64)
     rows, types, (objects, blocks) = walker.rows, walker.types, walker.rows.filled
@@ -127,8 +132,9 @@ def walk_heap(memory: AddressSpace, spans: list[Span]) -> Walk:
 
 
 class _Walker:
-    def __init__(self, memory: AddressSpace, total: int) -> None:
+    def __init__(self, memory: AddressSpace, total: int, on_stacks: RangesOnStacks) -> None:
         self.memory = memory
+        self.on_stacks = on_stacks
         self.width = memory.word_size
         self.total = total
         self.walked = 0
@@ -147,13 +153,17 @@ class _Walker:
             self._make_room()
             words = self._words_at(at, min(span.end - at, self._stride()))
             reached = _follow.run(self._expected_objects(), words, at, span.end, shift, rounding, self.types, self.rows)
-            if reached == at and (table := int(words[0]) & ~3):
-                if table in self.tables or not self._learn(table):
-                    break
-            elif reached == at:
-                reached = self._skip_context(at, span)
+            if reached == at:
+                table = int(words[0]) & ~3
+                if table and table not in self.tables and self._learn(table):
+                    continue
+                if span.generation in (LOH, POH):
+                    reached = self._end_of_new_object(at, span)
+                elif span.generation == GEN0 and not table:
+                    reached = self._end_of_context(at, span)
                 if reached == at:
                     break
+                self.contexts.append((at, reached))
             self.walked += reached - at
             at = reached
         return at
@@ -191,18 +201,30 @@ class _Walker:
         types.slots[slot] = kind + 1
         return True
 
-    def _skip_context(self, start: int, span: Span) -> int:
+    def _end_of_new_object(self, start: int, span: Span) -> int:
+        """A large object gets its type only once it is cleared, and until then has old contents in it.
+
+        Meanwhile `allocate_uoh_object` has a context for it on the stack, whose limit is short by a smallest object.
+        """
+        for limit in self.on_stacks().get(start, ()):
+            end = limit + ((3 * self.width + 7) & ~7)
+            if end == span.end or (end < span.end and self._is_object(end)):
+                return end
+        return start
+
+    def _end_of_context(self, start: int, span: Span) -> int:
         """A thread's allocation context is zeros up to the next object, whose header may have a word before it."""
-        if span.generation != GEN0 or self.memory.word(start) is None:
+        if self.memory.word(start) is None:
             return start
         end = self._first_nonzero(start, span.end)
-        if end < span.end and not self._learn((self.memory.word(end) or 0) & ~3):
+        if end < span.end and not self._is_object(end):
             end += self.width
-            if end < span.end and not self._learn((self.memory.word(end) or 0) & ~3):
+            if end < span.end and not self._is_object(end):
                 return start
-        if end > start:
-            self.contexts.append((start, end))
         return end
+
+    def _is_object(self, address: int) -> bool:
+        return self._learn((self.memory.word(address) or 0) & ~3)
 
     def _first_nonzero(self, start: int, end: int) -> int:
         """Stops where the dump does: what it lacks is not known to be zeros."""
