@@ -61,7 +61,7 @@ def _find_sources(start: Array, size: Array, addresses: Array, sources: Array) -
 
 @tight_loop
 def _drop_stale(start: Array, rows: tuple[Array, ...], fixed_size: Array, addresses: Array, sources: Array) -> None:
-    """What follows an object in its block was left there by an earlier one."""
+    """Past the part of an object that can have pointers lie its numbers, or what an earlier object left there."""
     (nodes, types, headers), row = rows, 0
     for place in range(len(addresses)):
         node = sources[place]

@@ -73,6 +73,16 @@ def test_bytecode_that_looks_like_a_pointer_keeps_nothing(workloads):
     assert first["retained_bytes"] == pytest.approx(run.truth["buffer_bytes"], rel=0.001)
 
 
+@every_version
+def test_attributes_of_subclasses_of_int_tuple_and_bytes_are_followed(workloads, version):
+    run = workloads.python("builtin_subclasses.py", interpreter=interpreter(version))
+    holders = by_name(only_process(run.kernel))
+    for name in run.truth["names"]:
+        holder = holders[f"__main__.{name}"]
+        assert holder["retained_bytes"] == pytest.approx(run.truth["bytes"], rel=0.02)
+        assert holder["tree"][0]["children"][0]["children"][0]["via"] == "payload"
+
+
 def test_keys_and_strings_appear_only_when_asked_for(shapes):
     plain = json.dumps(analyze(shapes))
     assert "private-key" not in plain

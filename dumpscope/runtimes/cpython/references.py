@@ -34,10 +34,11 @@ def references(reader: Reader, types: Types, objects: Objects) -> Iterator[Slots
     row, pointer = _managed_dicts(reader, types, objects)
     row = row[pointer > 0]
     yield Slots.single(row, objects.address[row] + reader.layout.managed_dict)
+    yield Slots.single(*_trailing_dict_slots(reader, types, objects))
 
 
 def has_references(reader: Reader, types: Types) -> Array:
-    return np.isin(types.shape, list(_CONTAINERS)) | has_managed_dict(reader, types)
+    return np.isin(types.shape, list(_CONTAINERS)) | has_managed_dict(reader, types) | (types.dict_offset < 0)
 
 
 def possible_references(reader: Reader, types: Types, objects: Objects) -> list[Slots]:
@@ -62,7 +63,9 @@ def instance_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
     offset = types.dict_offset * ~has_managed_dict(reader, types)
     rows = np.flatnonzero(offset.take(objects.type) > 0)
     plain = Words(rows, reader.gather(objects.address[rows] + offset[objects.type[rows]]))
-    row, value = map(np.concatenate, zip(plain, _managed_dicts(reader, types, objects), strict=True))
+    rows, slots = _trailing_dict_slots(reader, types, objects)
+    trailing = Words(rows, reader.gather(slots))
+    row, value = map(np.concatenate, zip(plain, trailing, _managed_dicts(reader, types, objects), strict=True))
     return Words(row[value > 0], value[value > 0])
 
 
@@ -72,7 +75,7 @@ def thread_local_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
 
 
 def may_have_parts(reader: Reader, types: Types) -> Array:
-    has_dict = (types.dict_offset > 0) | has_managed_dict(reader, types)
+    has_dict = (types.dict_offset != 0) | has_managed_dict(reader, types)
     return has_dict | types.built_on("function", "_local")
 
 
@@ -147,6 +150,17 @@ def _managed_dicts(reader: Reader, types: Types, objects: Objects) -> Words:
     rows = np.flatnonzero(has_managed_dict(reader, types).take(objects.type))
     pointer = reader.gather(objects.address[rows] + reader.layout.managed_dict)
     return Words(rows, np.where(pointer & 1, 0, pointer))
+
+
+def _trailing_dict_slots(reader: Reader, types: Types, objects: Objects) -> Words:
+    """Until 3.12, a subclass of int, tuple or bytes has its `__dict__` after the items, and a negative offset to it."""
+    is_trailing = (types.dict_offset < 0) & ~has_managed_dict(reader, types)
+    rows = np.flatnonzero(is_trailing.take(objects.type))
+    address, kind, room = objects.where(rows)
+    items = np.abs(reader.gather(address + reader.at.ob_size))  # an int's count has its sign
+    end = (types.size[kind] + items * types.item_size[kind] + WORD - 1) & -WORD
+    fits = (end > 0) & (end <= room)
+    return Words(rows[fits], (address + end + types.dict_offset[kind])[fits])
 
 
 def has_fields(reader: Reader, types: Types) -> Array:
