@@ -89,6 +89,17 @@ def test_the_runtime_saying_that_it_is_collecting_gives_a_warning_and_no_graph(g
     assert "during a .NET collection" in result.warnings[0]
 
 
+@pytest.mark.parametrize("version", ["6", "10"])
+def test_a_collection_s_marks_change_no_root(gc_heap, version):
+    folder = gc_heap(version, "workstation").folder
+    process, options = open_process(folder / "heap.core"), Options(Binaries(folder))
+    graph, data = read_dotnet(process, options).graph(), bytearray(process.memory.buffer)
+    np.frombuffer(data, np.uint8)[process.memory.offsets(graph.blocks.start)] |= 1
+    marked = read_dotnet(dataclasses.replace(process, memory=WatchedSpace(data, process.memory)), options).graph()
+    assert "Workload.Program.nodes" in [root.name for root in marked.roots]
+    assert [root.name for root in marked.roots] == [root.name for root in graph.roots]
+
+
 class WatchedSpace(AddressSpace):
     """Notes which structures a pass reads, so that damage can be aimed at them."""
 

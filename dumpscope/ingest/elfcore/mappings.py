@@ -52,7 +52,7 @@ def _cut_pieces(start: Array, size: Array, perms: Array, bounds: Array) -> tuple
 
 
 def _join_pieces(start: Array, size: Array, perms: Array, mapped: Ranges) -> tuple[Array, Array, Array]:
-    """It also writes one mapping as many headers."""
+    """createdump writes one mapping as many headers. They must be sorted."""
     file = mapped.index(start.view(np.int64))
     continues = (start[1:] == (start + size)[:-1]) & (perms[1:] == perms[:-1]) & (file[1:] == file[:-1])
     first = np.flatnonzero(np.r_[True, ~continues])

@@ -14,6 +14,7 @@ HAS_COMPONENTS = 0x8000_0000
 HAS_REFERENCES = 0x0100_0000
 ARRAY_MASK, ARRAY, ONE_DIMENSION = 0xC_0000, 0x8_0000, 0x2_0000
 GENERIC_MASK = 0x30
+UNMARKED = ~3  # a collection marks an object in the low bits of its pointer to the table
 MAX_ADDRESS = 1 << 62  # so that sums of addresses and sizes fit in int64
 MAX_BASE_SIZE = 1 << 27
 MAX_SERIES = 1 << 16

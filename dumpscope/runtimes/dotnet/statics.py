@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from dumpscope.runtimes.dotnet.method_tables import MethodTable
+from dumpscope.runtimes.dotnet.method_tables import UNMARKED, MethodTable
 from dumpscope.runtimes.dotnet.type_system import (
     ELEMENT_CLASS,
     ELEMENT_VALUE_TYPE,
@@ -48,7 +48,8 @@ def _storage(types: TypeSystem) -> Callable[[MethodTable], int | None] | None:
         return None
 
     def holds_empty_string(base: int | None) -> bool:
-        return bool(base) and memory.unpack("PI", memory.word((base or 0) + offset) or 0) == (string.address, 0)
+        table, length = memory.unpack("PI", memory.word((base or 0) + offset) or 0) or (0, 0)
+        return bool(base) and (table & UNMARKED, length) == (string.address, 0)
 
     def of_type(table: MethodTable) -> int:
         """From .NET 9, `DynamicStaticsInfo` lies before a type's auxiliary data. Its low bit is a flag."""
@@ -61,7 +62,7 @@ def _storage(types: TypeSystem) -> Callable[[MethodTable], int | None] | None:
     # Before that, a module's `DomainLocalModule` has one array for all its types.
     records = memory.gather(string.module + np.arange(MODULE_WORDS) * width)
     bases = memory.gather((records[:, None] + np.arange(LOCAL_MODULE_WORDS) * width).ravel())
-    strings = np.flatnonzero(memory.gather(memory.gather(bases + offset)) == string.address).tolist()
+    strings = np.flatnonzero(memory.gather(memory.gather(bases + offset)) & UNMARKED == string.address).tolist()
     routes = [divmod(index, LOCAL_MODULE_WORDS) for index in strings if holds_empty_string(int(bases[index]))]
 
     def of_module(table: MethodTable) -> int | None:

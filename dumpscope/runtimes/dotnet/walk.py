@@ -17,7 +17,7 @@ import numpy as np
 
 from dumpscope.heap.blocks import Allocations
 from dumpscope.process.memory import AddressSpace
-from dumpscope.runtimes.dotnet.method_tables import MethodTable, read_method_table
+from dumpscope.runtimes.dotnet.method_tables import UNMARKED, MethodTable, read_method_table
 from dumpscope.runtimes.dotnet.segments import GEN0, LOH, POH, Span
 from dumpscope.support.compiled import hot_loop
 from dumpscope.support.ranges import Array, Ranges, row_at
@@ -60,7 +60,7 @@ class Walk:
     type_count: Array
     type_bytes: Array
     free: Ranges
-    contexts: Ranges  # handed to threads, which have not yet filled them
+    contexts: Ranges  # handed to threads, which have not yet filled them. A large object that is being cleared is one.
     unread: Ranges
 
     def find(self, addresses: Array, *, interior: bool = False) -> Array:
@@ -83,7 +83,7 @@ def _follow(words: Array, base: int, end: int, shift: int, rounding: int, types:
     stop = min(end, base + ((len(words) - 1) << shift))
     while at < stop and objects < capacity and blocks < capacity:
         index = (at - base) >> shift
-        table = words[index] & ~3  # a collection marks objects in the low bits
+        table = words[index] & UNMARKED
         if table != last:
             slot = ((table >> 3) ^ (table >> 22)) & HASH_MASK
             while slots[slot] != 0 and table_address[slots[slot] - 1] != table:
@@ -111,7 +111,7 @@ def _follow(words: Array, base: int, end: int, shift: int, rounding: int, types:
 
 
 def walk_heap(memory: AddressSpace, spans: list[Span], on_stacks: RangesOnStacks = dict) -> Walk:
-    """`spans` are in address order."""
+    """`spans` are in address order. By default, the stacks are taken to have no ranges."""
     captured = Ranges.of([s.start for s in spans], [s.end for s in spans]) & memory.captured
     walker = _Walker(memory, captured.total, cache(on_stacks))
     stops = np.array([walker.walk(span) for span in spans], np.int64)
@@ -154,7 +154,7 @@ class _Walker:
             words = self._words_at(at, min(span.end - at, self._stride()))
             reached = _follow.run(self._expected_objects(), words, at, span.end, shift, rounding, self.types, self.rows)
             if reached == at:
-                table = int(words[0]) & ~3
+                table = int(words[0]) & UNMARKED
                 if table and table not in self.tables and self._learn(table):
                     continue
                 if span.generation in (LOH, POH):
@@ -205,10 +205,12 @@ class _Walker:
         """A large object gets its type only once it is cleared, and until then has old contents in it.
 
         Meanwhile `allocate_uoh_object` has a context for it on the stack, whose limit is short by a smallest object.
+        Its neighbour may be another thread's new object.
         """
-        for limit in self.on_stacks().get(start, ()):
+        ranges = self.on_stacks()
+        for limit in ranges.get(start, ()):
             end = limit + ((3 * self.width + 7) & ~7)
-            if end == span.end or (end < span.end and self._is_object(end)):
+            if end == span.end or (end < span.end and (end in ranges or self._is_object(end))):
                 return end
         return start
 
@@ -224,7 +226,8 @@ class _Walker:
         return end
 
     def _is_object(self, address: int) -> bool:
-        return self._learn((self.memory.word(address) or 0) & ~3)
+        """If so, its type is learnt."""
+        return self._learn((self.memory.word(address) or 0) & UNMARKED)
 
     def _first_nonzero(self, start: int, end: int) -> int:
         """Stops where the dump does: what it lacks is not known to be zeros."""
