@@ -42,7 +42,7 @@ def read_heap(process: Process, runtime: Runtime, options: Options) -> DotnetRes
     layout = map_heap(memory, collector)
     starts, ends, generations = np.array(layout.spans, np.int64).reshape(-1, 3).T.copy()
     spans = Ranges(starts, ends)
-    on_stacks = partial(ranges_on_stacks, process, region_ranges(process.regions), spans)
+    on_stacks = partial(ranges_on_stacks, process, spans)
     walk = walk_heap(memory, layout.spans, on_stacks).without_markers(layout.generation_starts, 3 * memory.word_size)
     handles = read_handles(memory, outside=spans)
     string = next((table for table in walk.tables if table.is_string), None)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dumpscope.process.dump import Process, Thread
+from dumpscope.report.regions import region_ranges
 from dumpscope.support.ranges import Array, Ranges, signed
 from dumpscope.support.text import MIB
 
@@ -19,9 +20,10 @@ def thread_words(process: Process, regions: Ranges, thread: Thread) -> Array:
     return np.concatenate(words)
 
 
-def ranges_on_stacks(process: Process, regions: Ranges, spans: Ranges) -> dict[int, list[int]]:
+def ranges_on_stacks(process: Process, spans: Ranges) -> dict[int, list[int]]:
     """By their starts, the ends of what may be ranges: two neighbouring words that ascend, within one of the spans."""
     found: dict[int, list[int]] = {}
+    regions = region_ranges(process.regions)
     for thread in process.threads:
         words = thread_words(process, regions, thread)
         span = spans.index(words[:-1])
